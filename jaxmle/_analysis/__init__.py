@@ -1,0 +1,1 @@
+"""What follows a fit: uncertainty, identifiability and model choice."""
