@@ -1,0 +1,99 @@
+"""Factorizations that are quick for small matrices and cannot deadlock for large ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_UNROLLED_SIZE = 3
+_LOOPED_SIZE = 24
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` in full precision; accelerators round the operands by default."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def diagonal(matrix: Array) -> Array:
+    return jnp.sum(matrix * jnp.eye(matrix.shape[-1], dtype=bool), axis=-1)
+
+
+def diagonal_matrix(values: Array) -> Array:
+    return jnp.where(jnp.eye(values.shape[-1], dtype=bool), values[..., None], 0)
+
+
+def outer(a: Array, b: Array) -> Array:
+    return a[..., :, None] * b[..., None, :]
+
+
+def sandwich(bread: Array, filling: Array) -> Array:
+    """`bread @ filling @ bread.T`, exactly symmetric."""
+    product = matmul(matmul(bread, filling), bread.mT)
+    return (product + product.mT) / 2
+
+
+@jax.custom_jvp
+def cholesky(matrix: Array) -> tuple[Array, Array]:
+    """The lower Cholesky factor and its inverse; not finite unless positive definite."""
+    if matrix.shape[-1] <= _LOOPED_SIZE:
+        return _eliminate(matrix)
+    return _lapack(_cholesky_and_inverse, "(n,n)->(n,n),(n,n)", matrix)
+
+
+@cholesky.defjvp
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    factor, inverse = cholesky(*primals)
+    whitened = sandwich(inverse, *tangents)
+    half = jnp.tril(whitened) - diagonal_matrix(diagonal(whitened)) / 2
+    return (factor, inverse), (matmul(factor, half), -matmul(half, inverse))
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Ascending eigenvalues and the eigenvectors, as columns. Not differentiable."""
+    return _lapack(lambda one: tuple(jnp.linalg.eigh(one)), "(n,n)->(n),(n,n)", matrix)
+
+
+def right_singular(matrix: Array) -> tuple[Array, Array]:
+    """Descending singular values and the right vectors, as rows, of a tall matrix."""
+    return _lapack(
+        lambda one: tuple(jnp.linalg.svd(one, full_matrices=False)[1:]), "(m,n)->(n),(n,n)", matrix
+    )
+
+
+def _eliminate(matrix: Array) -> tuple[Array, Array]:
+    """Row operations that turn [A | I] into [Lᵀ | L⁻¹]."""
+    size = matrix.shape[-1]
+    row = jnp.arange(size)[:, None]
+
+    def clear_column(index: Array, table: Array) -> Array:
+        pivot_row = lax.dynamic_index_in_dim(table, index, -2)
+        pivot = lax.dynamic_index_in_dim(pivot_row, index, -1)
+        column = lax.dynamic_index_in_dim(table, index, -1)
+        below = table - jnp.where(row > index, column / pivot, 0) * pivot_row
+        return jnp.where(row == index, pivot_row * lax.rsqrt(pivot), below)
+
+    identity = jnp.broadcast_to(jnp.eye(size, dtype=matrix.dtype), matrix.shape)
+    table = jnp.concatenate([matrix, identity], axis=-1)
+    table = lax.fori_loop(0, size, clear_column, table, unroll=size <= _UNROLLED_SIZE)
+    return jnp.tril(table[..., :size].mT), table[..., size:]
+
+
+def _cholesky_and_inverse(matrix: Array) -> tuple[Array, Array]:
+    factor = jnp.linalg.cholesky(matrix)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return factor, jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+
+
+def _lapack(routine: Callable[[Array], Any], signature: str, matrix: Array) -> Any:
+    """Batch `routine`, but one matrix at a time on a CPU.
+
+    There a batched call waits for the thread pool from inside it, and two such calls in one
+    program can wait for each other for ever.
+    """
+    return lax.platform_dependent(
+        lax.stop_gradient(matrix),
+        cpu=jnp.vectorize(jax.custom_batching.sequential_vmap(routine), signature=signature),
+        default=jnp.vectorize(routine, signature=signature),
+    )
