@@ -41,6 +41,32 @@ def as_floats(array: Any, dtype: np.dtype, name: str, weight: Any = None) -> Any
         return array.astype(dtype)
 
 
+def as_integers(array: Any, name: str) -> Any:
+    """Integers or booleans that stay such, refused where JAX would wrap them around."""
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
+    if array.dtype == dtype:
+        return array
+    if not np.array_equal(converted := array.astype(dtype), array):
+        raise ValueError(f"{dtype} cannot hold {name}. Pass floats, or enable x64.")
+    return converted
+
+
+def as_rows(x: Any, event_shape: tuple[int | None, ...], owner: str) -> Any:
+    """Observations on axis 0. A single column and a flat vector stand for each other."""
+    x = as_array(x, "x")
+    if x.ndim == 1 and event_shape in ((None,), (1,)):
+        return x[:, None]
+    if x.shape[1:] == (1,) and not event_shape:
+        return x[:, 0]
+    if x.ndim == 0 or not fits_shape(x.shape[1:], event_shape):
+        wanted = ", ".join(["rows", *(str(size or "columns") for size in event_shape)])
+        raise ValueError(
+            f"{owner} needs x of shape ({wanted}), but x has shape {x.shape}. Use Independent for "
+            "several columns, and jax.vmap for several data sets."
+        )
+    return x
+
+
 def as_events(x: Any, event_shape: tuple[int | None, ...], owner: str) -> Any:
     """Observations with any leading axes, as floating-point numbers."""
     if type(x) in (int, float) and not event_shape:

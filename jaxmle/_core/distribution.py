@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmle._core import domains, guards
+from jaxmle._core import arrays, domains, guards
 from jaxmle._core.domains import Domain, Shape
 from jaxmle._core.guess import guess
 from jaxmle._core.intervals import censored_log_probs
@@ -119,7 +119,7 @@ class Distribution(Node):
         inside = inside.reshape(len(rows), -1).all(-1)
         if rows.bounds is None:
             return inside
-        (lower, upper), (low, high) = rows.bounds, self.support.bounds
+        (lower, upper), (low, high) = rows.bounds, self._bounds
         return jnp.where(lower == upper, inside, (lower < upper) & (upper > low) & (lower < high))
 
     def _describe_support(self) -> str:
@@ -140,6 +140,24 @@ class Distribution(Node):
         return peak, jnp.full_like(peak, deviation)
 
     # What models made of models redefine.
+
+    _keeps_integers: ClassVar[bool] = False
+
+    @property
+    def _keywords(self) -> frozenset[str]:
+        """Which of `covariates`, `offset` and `labels` the model reads."""
+        return frozenset()
+
+    @property
+    def _bounds(self) -> tuple[Any, Any]:
+        return self.support.bounds
+
+    def _read(self, x: Any) -> Any:
+        return arrays.as_rows(x, self._event_shape(), type(self).__name__)
+
+    def _bind(self, rows: Rows) -> tuple[Self, Rows]:
+        """Fit the model's shapes to the data's, or raise."""
+        return self, rows
 
     def _log_probs(self, rows: Rows) -> Array:
         """The log-likelihood of each row."""
@@ -163,19 +181,46 @@ class Distribution(Node):
         """About how many numbers the likelihood of one row holds; it sets the block size."""
         return sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(rows))
 
+    def _spike_names(self) -> tuple[str, ...]:
+        names = tuple(slot.name for slot in self._slots() if slot.is_parameter)
+        spiky = len(names) > 1 and not self.support.discrete
+        return (names if spiky else ()) if self._spike is None else self._spike
+
+    def _can_tighten(self) -> bool:
+        """Whether this template leaves free how narrow the density is."""
+        return any(s.is_free for s in self._slots() if s.name in self._spike_names()[-1:])
+
     def _free_spike(self) -> tuple[str, ...]:
-        """Of a template: `_spike` if the likelihood is unbounded on tied rows, else nothing."""
-        slots = [slot for slot in self._slots() if slot.is_parameter]
-        names = self._spike
-        if names is None:
-            spiky = len(slots) > 1 and not self.support.discrete
-            names = tuple(slot.name for slot in slots if spiky)
-        return names if all(slot.is_free for slot in slots if slot.name in names) else ()
+        """`_spike` if this template's likelihood is unbounded on tied rows, and else nothing."""
+        names = self._spike_names()
+        held = any(s.value is not None for s in self._slots() if s.name in names)
+        return () if held else names
+
+    def _is_unidentified(self, rows: Rows) -> Array | bool:
+        """Whether these rows leave this template without a unique maximum."""
+        return False
+
+    def _read_start(self, start: Any) -> Any:
+        if start is not None and not isinstance(start, Distribution):
+            raise TypeError(f"start must be a complete {type(self).__name__}, not {start!r}.")
+        return start
+
+    def _with_free_from(self, model: Self) -> Self:
+        """A model that was fitted from this template, with the template's own held values."""
+        held = {slot.path: slot.value for slot in self._slots() if slot.value is not None}
+        return model._with_values(
+            [
+                jnp.broadcast_to(held[s.path], jnp.shape(s.value)) if s.path in held else s.value
+                for s in model._slots()
+            ]
+        )
 
     def _adopt(self, start: Any) -> Self:
         """This template, filled in from a user's complete model of the same kind."""
         if type(start) is not type(self):
             raise TypeError(f"start must be a {type(self).__name__}, not {type(start).__name__}.")
+        if jax.tree.structure(self, _is_none) != jax.tree.structure(start, _is_none):
+            raise ValueError(f"start must be a complete model like {self!r}, not {start!r}.")
         pairs = zip(self._slots(), start._slots(), strict=True)
         return self._with_values([new.value if own.is_free else own.value for own, new in pairs])
 
@@ -194,3 +239,7 @@ class Distribution(Node):
 
     def _lacks(self, method: str, need: str) -> str:
         return f"{need} needs {method}, which {type(self).__name__} does not define."
+
+
+def _is_none(leaf: Any) -> bool:
+    return leaf is None

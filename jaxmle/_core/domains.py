@@ -78,7 +78,12 @@ class Domain:
 
     def pool(self, values: Array, counts: Array) -> Array:
         """The one value that best stands for several, each estimated from `counts` rows."""
-        return jnp.tensordot(counts / counts.sum(), values, 1, precision="highest")
+        counts = counts.reshape(counts.shape + (1,) * (values.ndim - counts.ndim))
+        return jnp.sum(counts / counts.sum(0) * values, 0)
+
+    def tie(self, values: Array, counts: Array, previous: Array) -> Array:
+        """Bring separate estimates for a mixture's components into a domain that links them."""
+        return values
 
 
 class Positive(Domain):
@@ -233,6 +238,9 @@ class Simplex(OpenSimplex):
     def resolution(self, value: Array) -> Array:
         return jnp.sqrt(value[..., 1:])
 
+    def on_edge(self, value: Array) -> Array:
+        return value == 0
+
     def snap(self, value: Array, reach: Array | float) -> Array:
         near = value <= reach
         moved = jnp.any(near & (value > 0), -1, keepdims=True)
@@ -318,7 +326,7 @@ class Shared(Domain):
             object.__setattr__(self, name, getattr(self.base, name))
 
     def contains(self, value: Any) -> Any:
-        return self.base.contains(value).all() & np.allclose(value, self._first(value), atol=0)
+        return self.base.contains(value).all() & np.allclose(value, self.first(value), atol=0)
 
     @property
     def interior(self) -> Domain:
@@ -332,18 +340,27 @@ class Shared(Domain):
         return self.base.step_shape((*shape[:axis], 1, *shape[axis + 1 :]))
 
     def move(self, value: Array, step: Array) -> Array:
-        return jnp.broadcast_to(self.base.move(self._first(value), step), value.shape)
+        return jnp.broadcast_to(self.base.move(self.first(value), step), value.shape)
 
     def step_to(self, value: Array, target: Array) -> Array:
-        return self.base.step_to(self._first(value), self._first(target))
+        return self.base.step_to(self.first(value), self.first(target))
 
     def resolution(self, value: Array) -> Array:
-        return self.base.resolution(self._first(value))
+        return self.base.resolution(self.first(value))
 
     def snap(self, value: Array, reach: Array | float) -> Array:
         return self.base.snap(value, reach)
 
-    def _first(self, value: Any) -> Any:
+    def on_edge(self, value: Array) -> Array:
+        return self.base.on_edge(value)
+
+    def pool(self, values: Array, counts: Array) -> Array:
+        return self.base.pool(values, counts)
+
+    def tie(self, values: Array, counts: Array, previous: Array) -> Array:
+        return jnp.broadcast_to(self.pool(values, counts), values.shape)
+
+    def first(self, value: Any) -> Any:
         return value[..., :1, *[slice(None)] * (-self.axis - 1)]
 
 

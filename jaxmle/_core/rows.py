@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmle._numerics import blocks
+from jaxmle._numerics import blocks, trees
 
 
 @jax.tree_util.register_dataclass
@@ -44,8 +44,7 @@ class Rows:
 
     @property
     def dtype(self) -> np.dtype:
-        floats = [leaf for leaf in jax.tree.leaves(self) if jnp.issubdtype(leaf, jnp.floating)]
-        return jnp.result_type(*floats, float)
+        return jnp.result_type(*filter(trees.is_float, jax.tree.leaves(self)), float)
 
     @property
     def complete(self) -> bool:
@@ -56,7 +55,12 @@ class Rows:
         return dataclasses.replace(self, **changes)
 
     def take(self, index: Any) -> Self:
-        return jax.tree.map(lambda leaf: leaf[index], self)
+        return trees.take(self, index)
+
+    def restrict(self, keep: Array) -> Self:
+        """A block or a sample without the rows that are not kept, whatever they hold."""
+        restricted = self.replace(weight=jnp.where(keep, self.weight, 0))
+        return restricted._cleaner(keep)(restricted)
 
     def sum(self, values: Array) -> Array:
         """The weighted sum of one value (of any shape) per row of a block or a sample."""
@@ -80,9 +84,21 @@ class Rows:
             return blocks.sum_copied_blocks(weighted_term, self, size)
         return blocks.sum_blocks(weighted_term, self, size)
 
-    def sample(self, size: int) -> Self:
-        """All the rows, or `size` of them spread evenly by weight, with the same total weight."""
+    def map(self, function: Callable[[Self], Any], width: int = 1) -> Any:
+        """`function(block)`, which has an entry for each row, for all the rows as they are."""
+        return blocks.map_blocks(function, self, blocks.block_size(width))
+
+    def sample(self, size: int, importance: Array | None = None) -> Self:
+        """All the rows, or `size` of them spread evenly by weight, with the same total weight.
+
+        With `importance`, rows are drawn that much more often and weigh that much less.
+        """
         clean = self._cleaner()
+        if importance is not None:
+            drawn = self.replace(x=(self.x, importance), weight=self.weight * importance).sample(
+                size
+            )
+            return drawn.replace(x=drawn.x[0], weight=drawn.weight / drawn.x[1])
         if len(self) <= size:
             return clean(self)
         if self.weight is None:
@@ -93,11 +109,12 @@ class Rows:
             index = jnp.searchsorted(cumulative, _strata(size).astype(total.dtype) * total, "right")
         return clean(self.take(index)).replace(weight=jnp.full(size, total / size, self.dtype))
 
-    def _cleaner(self) -> Callable[[Self], Self]:
+    def _cleaner(self, valid: Array | None = None) -> Callable[[Self], Self]:
         """What gives a block its weights, and hides whatever rows of zero weight hold."""
         if self.weight is None:
             return lambda block: block.replace(weight=jnp.ones(len(block), self.dtype))
-        filler = jax.lax.stop_gradient(self.take(jnp.argmax(self.weight > 0)))
+        valid = self.weight > 0 if valid is None else valid
+        filler = jax.lax.stop_gradient(self.take(jnp.argmax(valid)))
 
         def clean(block: Self) -> Self:
             hidden = block.weight == 0

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmle._numerics import trees
+
 T = TypeVar("T")
 
 _MAX_ROWS = 4096
@@ -45,7 +47,7 @@ def sum_blocks(
     # Traced once, for its shapes and for the loop.
     term_at = jax.jit(term_at)
     count = -(-(rows if length is None else length) // size)
-    zero = _zeros(jax.eval_shape(term_at, jnp.zeros((), int)))
+    zero = trees.zeros_like(jax.eval_shape(term_at, jnp.zeros((), int)))
     sums = lax.fori_loop(0, count, lambda index, sums: _add(sums, term_at(index)), (zero, zero))
     return jax.tree.map(jnp.add, *sums)
 
@@ -56,15 +58,21 @@ def sum_copied_blocks(term: Callable[[T, Array], Any], table: T, size: int) -> A
     if rows <= size:
         return sum_blocks(term, table, size)
     index = jnp.arange(-(-rows // size) * size).reshape(-1, size)
-    blocks = jax.tree.map(lambda leaf: leaf[jnp.minimum(index, rows - 1)], table), index < rows
+    blocks = trees.take(table, jnp.minimum(index, rows - 1)), index < rows
     term = jax.checkpoint(term, prevent_cse=False)
-    zero = _zeros(jax.eval_shape(term, *jax.tree.map(lambda leaf: leaf[0], blocks)))
+    zero = trees.zeros_like(jax.eval_shape(term, *trees.take(blocks, 0)))
     sums, _ = lax.scan(lambda sums, block: (_add(sums, term(*block)), None), (zero, zero), blocks)
     return jax.tree.map(jnp.add, *sums)
 
 
-def _zeros(shapes: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+def map_blocks(function: Callable[[T], Any], table: T, size: int) -> Any:
+    """`function(block)` for every block, joined along the rows."""
+    rows = num_rows(table)
+    if rows <= size:
+        return function(table)
+    index = jnp.arange(-(-rows // size) * size).clip(max=rows - 1).reshape(-1, size)
+    results = lax.map(function, trees.take(table, index))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:rows], results)
 
 
 def _add(sums: tuple[Any, Any], addend: Any) -> tuple[Any, Any]:

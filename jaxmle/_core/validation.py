@@ -1,0 +1,117 @@
+"""Faults of value in the data: a verdict in traced code, and a message outside it."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmle._core.distribution import Distribution
+from jaxmle._core.node import show
+from jaxmle._core.rows import Rows
+from jaxmle._numerics import trees
+
+
+class Census(NamedTuple):
+    """What one pass learns about the rows that have weight."""
+
+    weight: Array
+    rows: Array
+    invalid: Array
+    varied: Array
+    """How many differ from the first."""
+
+    @property
+    def valid(self) -> Array:
+        return (self.invalid == 0) & (self.weight > 0) & jnp.isfinite(self.weight)
+
+    @property
+    def count(self) -> Array:
+        """The number of observations. Weights that were scaled down do not make it fewer."""
+        return jnp.maximum(self.weight, self.rows)
+
+
+def settle(model: Distribution, rows: Rows) -> Rows:
+    """Give censored rows a point of their interval, and rows with nothing observed no weight."""
+    if rows.bounds is not None:
+        (lower, upper), (low, high) = rows.bounds, model._bounds
+        start, end = jnp.maximum(lower, low), jnp.minimum(upper, high)
+        point = jnp.where(
+            jnp.isinf(start), end, jnp.where(jnp.isinf(end), start, (start + end) / 2)
+        )
+        point = jnp.where(lower == upper, lower, point)
+        rows = rows.replace(x=jnp.where(jnp.isinf(point) & (lower < upper), 0, point))
+    if rows.marginalize:
+        gaps = jnp.stack([_by_row(jnp.isnan(leaf)).all(-1) for leaf in jax.tree.leaves(rows.x)])
+        weight = jnp.ones(len(rows), rows.dtype) if rows.weight is None else rows.weight
+        weight = jnp.where(gaps.all(0) & (weight > 0), 0, weight)
+        rows = rows.replace(weight=weight, marginalize=model.event_ndim > 0)
+    return rows
+
+
+def take_census(model: Distribution, rows: Rows) -> Census:
+    first = rows.take(0 if rows.weight is None else jnp.argmax(rows.weight > 0))
+
+    def count(block: Rows) -> Census:
+        pairs = zip(jax.tree.leaves(block.x), jax.tree.leaves(first.x), strict=True)
+        varied = jnp.stack([_by_row(leaf != value).any(-1) for leaf, value in pairs]).any(0)
+        flags = jnp.stack([block.weight != 0, _invalid(model, block), varied & (block.weight != 0)])
+        return Census(block.weight.sum(), *flags.sum(-1, dtype=block.dtype))
+
+    return rows.total(count)
+
+
+def explain_invalid(model: Distribution, rows: Rows) -> str:
+    """The first bad row of concrete data, and the remedy."""
+    if rows.weight is None:
+        rows = rows.replace(weight=np.ones(len(rows), rows.dtype))
+    invalid = np.asarray(_invalid(model, rows))
+    if not invalid.any():
+        return (
+            "The rows have no finite, positive total weight. Give at least one row that is not "
+            "missing a positive sample_weight."
+        )
+    index = int(np.argmax(invalid))
+    others = f" {invalid.sum() - 1:,} later rows are invalid too." if invalid.sum() > 1 else ""
+    return _explain_row(model, rows.take(slice(index, index + 1)), f"row {index}") + others
+
+
+def _explain_row(model: Distribution, row: Rows, where: str) -> str:
+    if not 0 <= (weight := row.weight[0]) < np.inf:
+        return f"sample_weight is {weight:g} in {where}. Weights must be finite and not negative."
+    for name, value in (("covariates", row.covariates), ("offset", row.offset)):
+        if value is not None and not np.isfinite(value).all():
+            return f"{name} holds {show(value[0])} in {where}. Drop the row or fill in the value."
+    if row.labels is not None and model._accepts(row.replace(labels=None))[0]:
+        return (
+            f"labels is {row.labels[0]:g} in {where}. A label is -1 (unknown), or the index from 0 "
+            "of a component that can produce the row."
+        )
+    values = jax.tree.leaves(row.x if row.bounds is None else row.bounds)
+    shown = ", ".join(show(np.asarray(value[0])) for value in values)
+    if any(np.isnan(value).any() for value in values) and not row.marginalize:
+        return (
+            f"x is missing (NaN) in {where}: {shown}. Drop such rows, or pass "
+            'missing="marginalize" to integrate the gaps out.'
+        )
+    if row.bounds is not None and row.bounds[0][0] != row.bounds[1][0]:
+        return (
+            f"The interval ({shown}] in {where} is empty or outside the support. It needs "
+            f"lower ≤ upper, and room for {model._describe_support()}."
+        )
+    return (
+        f"x is {show(np.asarray(values[0][0]))} in {where}, but {type(model).__name__} needs "
+        f"{model._describe_support()}. Correct or drop the row, or choose another family."
+    )
+
+
+def _invalid(model: Distribution, rows: Rows) -> Array:
+    valid = model._accepts(rows) & (rows.weight > 0) & (rows.weight < jnp.inf)
+    for leaf in filter(trees.is_float, jax.tree.leaves((rows.covariates, rows.offset))):
+        valid &= _by_row(jnp.isfinite(leaf)).all(-1)
+    return ~valid & (rows.weight != 0)
+
+
+def _by_row(flags: Array) -> Array:
+    return flags.reshape(len(flags), -1)

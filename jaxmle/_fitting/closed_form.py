@@ -1,0 +1,45 @@
+"""Closed forms: statistics from one pass, then the estimate."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmle._fitting import updates
+from jaxmle._fitting.problem import Outcome, Problem
+from jaxmle._numerics import trees
+from jaxmle._numerics.status import Status
+
+_MAX_PASSES = 4
+
+
+class _State(NamedTuple):
+    model: Any
+    log_likelihood: Array
+    finite: Array
+    precise: Array
+    passes: Array
+
+
+def solve(problem: Problem, anchor: Any) -> Outcome:
+    """Sums are taken about `anchor`. If it proves far from the estimate, they are taken again."""
+    update, template = updates.Update(), problem.template
+
+    def estimate(state: _State) -> _State:
+        known, statistics = updates.summarize(update, state.model, template, problem.rows)
+        new, change = updates.improve(update, state.model, template, statistics, problem.prior)
+        gain = new._log_ratio(state.model, statistics)
+        finite = jnp.isfinite(known + gain) & trees.all_finite(new)
+        precise = (jnp.abs(change).max() <= 0.5) & (jnp.abs(gain) <= jnp.abs(known + gain))
+        model, value = trees.where(finite, (new, known + gain), (state.model, known))
+        return _State(model, value, finite, precise, state.passes + 1)
+
+    last = lax.while_loop(
+        lambda state: state.finite & ~state.precise & (state.passes < _MAX_PASSES),
+        estimate,
+        _State(
+            anchor, jnp.zeros((), anchor._dtype), jnp.array(True), jnp.array(False), jnp.int32(0)
+        ),
+    )
+    status = jnp.where(last.finite, Status.CONVERGED, Status.DEGENERATE)
+    return Outcome(last.model, last.log_likelihood, status, jnp.int32(0))

@@ -1,0 +1,88 @@
+"""Fits by Lagrange multipliers, with each simplex's sum as an explicit constraint."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxmle._core import domains
+from jaxmle._fitting.gradient import cheapest_loss
+from jaxmle._fitting.problem import Outcome, Problem, Settings
+from jaxmle._numerics import curvature, linalg
+from jaxmle._numerics.lagrangian import minimize_constrained
+
+_DEFAULT_STEPS = 500
+
+
+class Coordinates:
+    """A flat vector that holds the simplexes' own entries, and steps for the other parameters."""
+
+    def __init__(self, problem: Problem, model: Any):
+        self.chart, self.constraints = problem.chart(model), problem.constraints
+        slots = list(self.chart.free.values())
+        self.on_simplex = [isinstance(slot.domain, domains.OpenSimplex) for slot in slots]
+        steps = self.chart.split(self.chart.zero)
+        parts = [
+            lax.stop_gradient(slot.value) if simplex else step
+            for slot, step, simplex in zip(slots, steps, self.on_simplex, strict=True)
+        ]
+        self.start, self._unravel = ravel_pytree(parts)
+        self.bounded = np.repeat(self.on_simplex, [part.size for part in parts])
+
+    def model(self, vector: Array) -> Any:
+        parts = zip(self.chart.free.values(), self._unravel(vector), self.on_simplex, strict=True)
+        return self.chart.with_free(
+            part if simplex else slot.domain.move(lax.stop_gradient(slot.value), part)
+            for slot, part, simplex in parts
+        )
+
+    def residuals(self, vector: Array) -> Array:
+        """The domains' constraints, then the user's."""
+        parts = zip(self._unravel(vector), self.on_simplex, strict=True)
+        sums = [part.sum(-1) - 1 for part, simplex in parts if simplex]
+        given = [] if self.constraints is None else self.constraints(self.model(vector))
+        return ravel_pytree((sums, given))[0].astype(vector.dtype)
+
+
+def solve(problem: Problem, start: Any, settings: Settings) -> Outcome:
+    limits = settings.limits(problem, _DEFAULT_STEPS)
+    coordinates, loss = Coordinates(problem, start), cheapest_loss(problem)
+
+    def mean_loss(vector: Array) -> Array:
+        return loss(coordinates.model(vector))
+
+    units = jnp.ones_like(coordinates.start)
+    if not coordinates.bounded.all():
+        # Steps are measured in standard deviations, whatever the data's units.
+        _, hessian = jax.linearize(jax.grad(mean_loss), coordinates.start)
+        real = jnp.where(coordinates.bounded, 0, curvature.equilibrate(hessian, units))
+        units = jnp.where(coordinates.bounded, 1, real)
+    result = minimize_constrained(
+        lambda vector: limits.count * mean_loss(vector * units),
+        lambda vector: coordinates.residuals(vector * units),
+        coordinates.start,
+        jnp.where(coordinates.bounded, 0, -jnp.inf),
+        # Small probabilities are far inside a standard error long before they have their digits.
+        tol=None if settings.tol is None else limits.tol,
+        max_steps=limits.max_steps,
+    )
+    multipliers = result.multipliers * (problem.census.weight / limits.count)
+    model = coordinates.model(result.params * units)
+    return Outcome(model, None, result.status, result.num_steps, multipliers)
+
+
+def num_free(problem: Problem, model: Any) -> Array:
+    """The number of parameters, less one for each constraint that no others imply."""
+    if problem.constraints is None:
+        return jnp.int32(problem.chart(model).size)
+    coordinates = Coordinates(problem, model)
+    jacobian = jnp.nan_to_num(jax.jacrev(coordinates.residuals)(coordinates.start))
+    for axis in (1, 0, 1):
+        largest = jnp.abs(jacobian).max(axis, keepdims=True, initial=0)
+        jacobian = jacobian / jnp.where(largest > 0, largest, 1)
+    values = linalg.right_singular(jnp.pad(jacobian.T, [(0, len(jacobian) + 1), (0, 1)]))[0]
+    rank = jnp.sum(values > jnp.finfo(values.dtype).eps ** 0.7 * values[0])
+    return (coordinates.start.size - rank).astype(jnp.int32)

@@ -1,0 +1,34 @@
+"""EM from one start."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax import Array
+
+from jaxmle._fitting import updates
+from jaxmle._fitting.problem import Problem
+from jaxmle._numerics.descent import Limits
+from jaxmle._numerics.fixed_point import Climb, Step, climb
+
+DEFAULT_STEPS = 5000
+
+
+def run(
+    problem: Problem,
+    start: Any,
+    limits: Limits,
+    accelerate: bool,
+    give_up: Callable[[Climb, Array], Array] | None = None,
+) -> Climb:
+    """Each step's `extra` is the log-likelihood."""
+    template = problem.template
+    update = updates.with_prior(updates.choose(template, problem.rows), start, problem.prior)
+
+    def step(model: Any) -> Step:
+        log_likelihood, statistics = updates.summarize(update, model, template, problem.rows)
+        image, change = updates.improve(update, model, template, statistics, problem.prior)
+        return Step(image, problem.objective(model, log_likelihood), change, log_likelihood)
+
+    return climb(
+        step, start, limits, accelerate=accelerate, monotone=update.monotone, give_up=give_up
+    )

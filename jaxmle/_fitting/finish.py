@@ -1,0 +1,73 @@
+"""From a solver's outcome to the answer: edges, degeneracy, and the order of components."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmle._core.node import Slot
+from jaxmle._fitting import priors, soundness
+from jaxmle._fitting.problem import Outcome, Problem
+from jaxmle._models import order
+from jaxmle._models.mixture import Mixture
+from jaxmle._numerics import trees
+from jaxmle._numerics.descent import value_noise
+from jaxmle._numerics.status import Status, is_converged
+
+_EDGE_REACH = 0.01
+"""In rows: a probability that expects fewer than this is tried at zero."""
+
+
+def snap_to_edges(problem: Problem, outcome: Outcome) -> Outcome:
+    """Iteration only nears a maximum on the edge. Go there, if it is no worse."""
+    model, chart = outcome.model, problem.chart(outcome.model)
+    if not any(_may_snap(problem, slot) for slot in chart.free.values()):
+        known = outcome.log_likelihood
+        return outcome._replace(
+            log_likelihood=problem.log_likelihood(model) if known is None else known
+        )
+    reach = _EDGE_REACH / problem.census.count
+    snapped = chart.map(
+        lambda s: s.domain.snap(s.value, reach) if _may_snap(problem, s) else s.value
+    )
+    both = jax.tree.map(lambda *values: jnp.stack(values), model, snapped)
+    log_likelihoods = lax.map(problem.log_likelihood, both)
+    before, after = jax.vmap(problem.objective)(both, log_likelihoods)
+    choice = (is_converged(outcome.status) & (after >= before - value_noise(before))).astype(int)
+    return outcome._replace(model=trees.take(both, choice), log_likelihood=log_likelihoods[choice])
+
+
+def final_status(problem: Problem, outcome: Outcome) -> Array:
+    model, sample = outcome.model, problem.sample()
+    edges = [s.domain.on_edge(s.value).any() for s in problem.chart(model).free.values()]
+    status = jnp.where(jnp.stack(edges).any(), Status.BOUNDARY, Status.CONVERGED)
+    status = jnp.where(is_converged(outcome.status), status, outcome.status)
+    status = jnp.where(
+        jnp.isfinite(outcome.log_likelihood), status, jnp.maximum(status, Status.DEGENERATE)
+    )
+    unsound = soundness.is_unsound(problem, model, sample) & (
+        (outcome.num_steps > 0) | (status != Status.FAILED)
+    )
+    unsound |= soundness.lacks_distinct_rows(problem, sample)
+    if problem.prior is None and problem.constraints is None:
+        unsound |= problem.template._is_unidentified(problem.rows)
+    status = jnp.where(unsound, Status.DEGENERATE, status)
+    return jnp.where(problem.census.valid, status, Status.INVALID_DATA).astype(jnp.int32)
+
+
+def in_canonical_order(problem: Problem, model: Any) -> Any:
+    """Sort stacked components, unless held values or a prior tell them apart."""
+    if not isinstance(model, Mixture) or not model._stacked or problem.rows.labels is not None:
+        return model
+    ordered = order.permuted(model, order.canonical_order(model))
+    slots = zip(problem.template._slots(), model._slots(), ordered._slots(), strict=True)
+    same = [jnp.all(a.value == b.value) for given, a, b in slots if given.value is not None]
+    before, after = (priors.log_prior(problem.prior, one) for one in (model, ordered))
+    same.append(jnp.abs(after - before) <= value_noise(before))
+    return trees.where(jnp.stack(same).all(), ordered, model)
+
+
+def _may_snap(problem: Problem, slot: Slot) -> bool:
+    # A component that can collapse is spurious long before its weight is zero.
+    return slot.domain.closed and not (slot.path == ("weights",) and problem.template._free_spike())

@@ -1,0 +1,207 @@
+"""`fit`: read the arguments, choose a solver, and report."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxmle._core import intake, validation
+from jaxmle._core.distribution import Estimator
+from jaxmle._core.guards import require_complete
+from jaxmle._core.rows import Rows
+from jaxmle._fitting import (
+    closed_form,
+    constrained,
+    derivatives,
+    em,
+    finish,
+    gradient,
+    messages,
+    priors,
+    search,
+    updates,
+)
+from jaxmle._fitting.problem import Outcome, Problem, Settings
+from jaxmle._fitting.result import Fit, Model
+from jaxmle._fitting.solvers import EM, Lagrangian, Minibatch, Newton, Solver
+from jaxmle._models import order
+from jaxmle._models.mixture import Mixture
+from jaxmle._numerics import trees
+from jaxmle._numerics.status import Status, is_converged
+
+
+def fit(
+    model: Model,
+    x: Any,
+    *,
+    sample_weight: Any = None,
+    covariates: Any = None,
+    offset: Any = None,
+    labels: Any = None,
+    missing: str = "raise",
+    prior: priors.Prior | None = None,
+    constraints: Callable[[Model], Any] | None = None,
+    solver: Solver | None = None,
+    start: Any = None,
+    key: Array | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    throw: bool = True,
+) -> Fit[Model]:
+    """Estimate the parameters that `model` leaves out, by maximum likelihood or MAP.
+
+    A pure function: it can be jitted, vmapped and differentiated.
+
+        jm.fit(jm.Normal(), x).model
+        jm.fit(jm.GaussianMixture(3), points).model.predict(points)
+
+    Args:
+        model: parameters left out are estimated, and those given are held.
+        x: the observations, on axis 0, or `Censored` ones.
+        sample_weight: frequencies: 2 is the row twice, and 0 is no row, whatever it holds.
+        covariates: (rows, columns), for a `Regression`.
+        offset: added to a `Regression`'s linear predictor, such as the log of the exposure.
+        labels: each row's component in a `Mixture`, −1 where unknown.
+        missing: `"marginalize"` integrates out NaN and masked cells, which otherwise are invalid.
+        prior: distributions by parameter name, or a function from a model to its log prior.
+        constraints: a function from a model to residuals that must be zero.
+        solver: `Newton()`, `EM()`, `Lagrangian()`, `Minibatch(...)` or any optax optimizer. By
+            default, the best for the model.
+        start: a complete model, which is then the only start. Held values override it.
+        key: seeds a mixture's starts and minibatches. Without it, a fixed seed is used.
+        tol: the distance to the optimum to stop at, in standard errors: by default 1e-3 in
+            float32 and 1e-6 in float64. 0 runs all `max_steps`.
+        max_steps: the most steps in one run.
+        throw: whether to raise and warn outside traced code. `Fit.status` tells either way.
+
+    Raises:
+        ValueError: for invalid data, naming the first bad row.
+        FitError: if there is no finite maximum, or the solver fails.
+    """
+    data = {"covariates": covariates, "offset": offset, "labels": labels, "missing": missing}
+    template, rows = intake.read(model, x, sample_weight=sample_weight, **data)
+    _check_request(template, solver, constraints, tol, max_steps)
+    prior = priors.read_prior(prior, template)
+    constraints = priors.as_pytree(constraints, "constraints")
+    settings = Settings(template._read_start(start), key, tol, max_steps)
+    result = fit_rows(template, intake.pad(rows), prior, constraints, settings, solver)
+    if throw and not isinstance(result.status, jax.core.Tracer):
+        messages.report(
+            result, rows, constrained=constraints is not None, started=start is not None
+        )
+    return result
+
+
+@functools.partial(jax.jit, static_argnames="solver")
+def fit_rows(
+    template: Model,
+    rows: Rows,
+    prior: priors.Prior | None,
+    constraints: Callable[[Model], Any] | None,
+    settings: Settings,
+    solver: Solver | None,
+) -> Fit[Model]:
+    """The compiled core, which never raises for the values that it is given."""
+    given = template
+    with jax.default_matmul_precision("highest"):
+        template, prior, constraints = trees.cast((template, prior, constraints), rows.dtype)
+        rows = validation.settle(template, rows)
+        census = validation.take_census(template, lax.stop_gradient(rows))
+        problem = Problem(template, rows, census, prior, constraints)
+        frozen, settings = lax.stop_gradient((problem, settings))
+        if settings.start is not None:
+            require_complete(settings.start)
+            settings = settings._replace(start=frozen.adopt(settings.start))
+        outcome = _solve(frozen, solver, settings)
+        status = finish.final_status(frozen, outcome)
+        model = outcome.model
+        if settings.start is None and constraints is None:
+            model = finish.in_canonical_order(frozen, model)
+        num_params = constrained.num_free(frozen, model)
+
+    def unless_invalid(value: Array) -> Array:
+        return jnp.where(status == Status.INVALID_DATA, jnp.nan, value)
+
+    model = frozen.chart(model).map(lambda slot: unless_invalid(slot.value))
+    values = jax.tree.map(unless_invalid, (outcome.log_likelihood, outcome.multipliers))
+    known = lax.stop_gradient(derivatives.Estimates(model, values[0], census.weight, values[1]))
+    model, log_likelihood, weight, multipliers = derivatives.attach(
+        known, problem, is_converged(status)
+    )
+    return Fit(
+        model, given, log_likelihood, status, outcome.num_steps, num_params, weight, multipliers
+    )
+
+
+def _solve(problem: Problem, solver: Solver | None, settings: Settings) -> Outcome:
+    template, start = problem.template, settings.start
+    mixture = isinstance(template, Mixture)
+    if solver is None and problem.constraints is None:
+        estimator = template._estimator_for(problem.rows)
+        if estimator is Estimator.CLOSED or (estimator is Estimator.ITERATED and not mixture):
+            anchor, own = problem.start(), updates.choose(template, problem.rows)
+            if updates.with_prior(own, anchor, problem.prior) is own:
+                if estimator is Estimator.CLOSED:
+                    return closed_form.solve(problem, anchor)
+                solver = EM()
+        solver = EM() if mixture else solver
+    if start is None and mixture and isinstance(solver, EM):
+        return finish.snap_to_edges(problem, search.solve(problem, solver, settings))
+    if start is None:
+        start = _default_start(problem, solver, settings)
+    if isinstance(solver, EM):
+        run = em.run(problem, start, settings.limits(problem, em.DEFAULT_STEPS), solver.accelerate)
+        status = jnp.where(jnp.isfinite(run.step.value), run.status, Status.FAILED)
+        log_likelihood = jnp.where(status == Status.FAILED, -jnp.inf, run.step.extra)
+        outcome = Outcome(run.point, log_likelihood, status, run.num_steps)
+    elif isinstance(solver, Lagrangian) or problem.constraints is not None:
+        outcome = constrained.solve(problem, start, settings)
+    else:
+        outcome = gradient.solve(problem, start, solver, settings)
+    return finish.snap_to_edges(problem, outcome)
+
+
+def _default_start(problem: Problem, solver: Solver | None, settings: Settings) -> Any:
+    if not isinstance(problem.template, Mixture):
+        return problem.start()
+    if solver is None:
+        free = problem.replace(constraints=None)
+        start = search.solve(free, EM(), settings._replace(tol=None, max_steps=None)).model
+    else:
+        start = search.seeded_start(problem, settings.key)
+    start = finish.in_canonical_order(problem, start)
+    if problem.constraints is None or not start._stacked or problem.rows.labels is not None:
+        return start
+    if any(slot.value is not None for slot in problem.template._slots()):
+        return start
+
+    # Constraints name components by index, so start from the order that is nearest to them.
+    def misfit(shift: Array) -> Array:
+        coordinates = constrained.Coordinates(problem, order.rotated(start, shift))
+        return jnp.sum(coordinates.residuals(coordinates.start) ** 2)
+
+    misfits = lax.map(misfit, jnp.arange(start.num_components))
+    return order.rotated(start, jnp.argmax(misfits <= 1.001 * misfits.min()))
+
+
+def _check_request(template: Any, solver: Any, constraints: Any, tol: Any, max_steps: Any) -> None:
+    if not any(slot.is_free for slot in template._slots()):
+        raise ValueError(
+            f"Every parameter of this {type(template).__name__} is given, and so held. Leave out "
+            "those to estimate, and pass initial values as start=."
+        )
+    kinds = (Newton, EM, Lagrangian, Minibatch, optax.GradientTransformation)
+    if solver is not None and not isinstance(solver, kinds):
+        raise TypeError(
+            "solver must be Newton(), EM(), Lagrangian(), Minibatch(...) or an optax optimizer "
+            f"such as optax.lbfgs(), not {solver!r}."
+        )
+    if constraints is not None and not isinstance(solver, Lagrangian | None):
+        raise ValueError("constraints= needs solver=Lagrangian(), which is also its default.")
+    for name, value in (("tol", tol), ("max_steps", max_steps)):
+        if isinstance(value, int | float) and not value >= 0:
+            raise ValueError(f"{name} must not be negative, but is {value}.")

@@ -1,0 +1,94 @@
+"""A Gaussian mixture's E-step and sums as two plain matrix products.
+
+Each block's products of columns are built once and serve every component. That is several times
+faster than centring the block on each mean, but it cancels when a mean lies many of its own
+standard deviations from the centre, so `is_accurate` must be asked first.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmle._core.likelihood import weighted_sum
+from jaxmle._core.rows import Rows
+from jaxmle._families.moments import Moments
+from jaxmle._families.multivariate_normal import MultivariateNormal
+from jaxmle._models.mixture import Mixture, mask_by_labels, posterior
+from jaxmle._numerics import linalg
+
+_MIN_WORK = 2**14
+_MAX_RELATIVE_ERROR = 2.5e-4
+_MAX_STANDARD_ERRORS = 0.03
+
+
+def applies(model: object, rows: Rows) -> bool:
+    """Whether there is enough work to share."""
+    if not isinstance(model, Mixture) or not isinstance(model.components, MultivariateNormal):
+        return False
+    size, count = rows.x.shape[1], model.num_components
+    worthwhile = size > 1 and count > 1 and len(rows) * count >= _MIN_WORK
+    return rows.complete and worthwhile and (not model.components._full or size <= 16 * count)
+
+
+def is_accurate(mixture: Mixture, total_weight: Array) -> Array:
+    """Whether rounding stays far below every variance's standard error."""
+    normals = mixture.components
+    squares = normals._inverse_root() ** 2
+    precisions = squares.sum(-2) if normals._full else squares
+    error = (normals.loc - _centre(mixture)) ** 2 * precisions * jnp.finfo(squares.dtype).eps / 2
+    allowed = _MAX_STANDARD_ERRORS / jnp.sqrt(mixture.weights * total_weight)
+    return jnp.all(error <= jnp.minimum(allowed, _MAX_RELATIVE_ERROR)[:, None])
+
+
+def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Array, Moments]:
+    """The log-likelihood, the components' counts, and their moments about their own means."""
+    normals, centre = mixture.components, _centre(mixture)
+    size, means = len(centre), normals.loc - centre
+    first, second = _pairs(size, normals._full)
+    coefficients = _coefficients(normals, means)
+
+    def block_sums(block: Rows) -> tuple[Array, Array]:
+        columns = jnp.concatenate([jnp.ones((1, len(block)), centre.dtype), (block.x - centre).T])
+        features = columns[first] * columns[second]
+        log_probs = mask_by_labels(linalg.matmul(coefficients, features), block.labels)
+        log_probs, shares = posterior(mixture.weights, log_probs)
+        return weighted_sum(block.weight, log_probs), linalg.matmul(
+            features, (shares * block.weight).T
+        )
+
+    log_likelihood, sums = rows.total(block_sums, len(first) + len(means))
+    counts, totals, products = sums[0], sums[1 : size + 1].T, sums[size + 1 :].T
+    deviations = totals - counts[:, None] * means
+    if normals._full:
+        position = np.zeros((size, size), int)
+        position[np.tril_indices(size)] = np.arange(products.shape[1])
+        products = products[:, np.maximum(position, position.T)]
+        squares = products - linalg.outer(totals, means) - linalg.outer(means, deviations)
+    else:
+        squares = products - totals * means - means * deviations
+    return log_likelihood, counts, Moments(counts, deviations, squares, counts)
+
+
+def _centre(mixture: Mixture) -> Array:
+    loc = mixture.components.loc
+    return (loc.min(0) + loc.max(0)) / 2
+
+
+def _pairs(size: int, full: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which two of the columns [1, x] make each feature: 1, then x, then its products."""
+    first, second = np.tril_indices(size) if full else np.diag_indices(size)
+    return np.r_[np.arange(size + 1), first + 1], np.r_[np.zeros(size + 1, int), second + 1]
+
+
+def _coefficients(normals: MultivariateNormal, means: Array) -> Array:
+    """Each component's log-density as a linear function of the features."""
+    whitening, whitened = normals._inverse_root(), normals._whiten(means[..., None])[..., 0]
+    if normals._full:
+        first, second = np.tril_indices(means.shape[1])
+        precision = linalg.matmul(whitening.mT, whitening)[:, first, second]
+        linear = jnp.sum(whitening * whitened[..., None], -2)
+        quadratic = jnp.where(first == second, -precision / 2, -precision)
+    else:
+        linear, quadratic = whitening * whitened, -(whitening**2) / 2
+    constant = normals._log_peak() - jnp.sum(whitened**2, -1) / 2
+    return jnp.concatenate([constant[:, None], linear, quadratic], axis=1)

@@ -1,0 +1,95 @@
+"""Newton's method and optax optimizers, on the NLL in unconstrained coordinates."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxmle._core.distribution import Estimator
+from jaxmle._core.likelihood import block_log_likelihood
+from jaxmle._fitting import updates
+from jaxmle._fitting.problem import Outcome, Problem, Settings
+from jaxmle._fitting.solvers import Minibatch, Newton
+from jaxmle._numerics import curvature, descent, optax_rounds
+
+_MAX_DENSE_SIZE = 512
+_MAX_DENSE_NETWORK_SIZE = 100
+_NEWTON_STEPS = 300
+_OPTAX_STEPS = 20_000
+_NETWORK_STEPS = 2000
+_LBFGS = optax.lbfgs()
+
+
+def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outcome:
+    """Minimize with `Newton()`, an optax optimizer, or with `None` the better for the size."""
+    # A likelihood over a pytree may be a network, whose Hessian is seldom worth its cost.
+    opaque = start._keeps_integers
+    dense = problem.chart(start).size <= (_MAX_DENSE_NETWORK_SIZE if opaque else _MAX_DENSE_SIZE)
+    if solver is None:
+        solver = Newton() if dense else _LBFGS
+    if isinstance(solver, Newton):
+        method, steps = descent.newton, _NEWTON_STEPS
+    elif opaque and not dense:
+        method, steps = optax_rounds.unscaled(getattr(solver, "optimizer", solver)), _NETWORK_STEPS
+    else:
+        method, steps = (
+            optax_rounds.standardized(getattr(solver, "optimizer", solver)),
+            _OPTAX_STEPS,
+        )
+    limits, taken = settings.limits(problem, steps), jnp.int32(0)
+    if isinstance(solver, Minibatch):
+        taken = settings.limits(problem, _NETWORK_STEPS).max_steps
+        start = _descend_on_batches(problem, start, solver, settings.key, taken)
+        method, limits = descent.newton, limits._replace(max_steps=0 * taken)
+    quadratic: Any = curvature.MatrixFree.at_zero
+    if dense:
+        quadratic = functools.partial(curvature.Dense.at_zero, basis=problem.basis(start))
+    solution = descent.minimize(
+        cheapest_loss(problem), problem.chart, start, method, quadratic, limits
+    )
+    return Outcome(solution.point, None, solution.status, solution.num_steps + taken)
+
+
+def cheapest_loss(problem: Problem) -> Callable[[Any], Array]:
+    """The loss from sufficient statistics, summed once, where the family has them."""
+    template = problem.template
+    if template._estimator_for(problem.rows) not in (Estimator.SUFFICIENT, Estimator.CLOSED):
+        return problem.loss
+    anchor = problem.start()
+    known, statistics = updates.summarize(updates.Update(), anchor, template, problem.rows)
+    return lambda model: -problem.objective(model, known + model._log_ratio(anchor, statistics))
+
+
+def _descend_on_batches(
+    problem: Problem, start: Any, solver: Minibatch, key: Array | None, num_steps: Array
+) -> Any:
+    chart, rows = problem.chart(start), problem.rows
+    optimizer = optax.with_extra_args_support(solver.optimizer)
+    key = jax.random.key(0) if key is None else key
+    weight = jnp.ones(len(rows), rows.dtype) if rows.weight is None else rows.weight
+    cumulative = jnp.cumsum(weight)
+    weights = jnp.full(solver.batch_size, problem.census.weight / solver.batch_size)
+
+    def step(index: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
+        levels = jax.random.uniform(jax.random.fold_in(key, index), weights.shape, rows.dtype)
+        chosen = jnp.searchsorted(cumulative, levels * cumulative[-1], "right")
+        batch = rows.take(chosen).replace(weight=weights)
+
+        def loss(point: Array) -> Array:
+            model = chart.move(point)
+            return -problem.objective(model, block_log_likelihood(model, batch))
+
+        point, carried = state
+        value, gradient = jax.value_and_grad(loss)(point)
+        update, carried = optimizer.update(
+            gradient, carried, point, value=value, grad=gradient, value_fn=loss
+        )
+        return point + update.astype(point.dtype), carried
+
+    return chart.move(
+        lax.fori_loop(0, num_steps, step, (chart.zero, optimizer.init(chart.zero)))[0]
+    )

@@ -1,0 +1,97 @@
+"""What a solver is given, and what it gives back."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmle._core.chart import Chart
+from jaxmle._core.likelihood import total_log_likelihood
+from jaxmle._core.rows import Rows
+from jaxmle._core.validation import Census
+from jaxmle._fitting import priors
+from jaxmle._numerics import trees
+from jaxmle._numerics.curvature import Basis
+from jaxmle._numerics.descent import Limits
+
+SAMPLE_SIZE = 4096
+_MAX_WHITENED_SIZE = 256
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    template: Any
+    rows: Rows
+    census: Census
+    prior: priors.Prior | None = None
+    constraints: Callable[[Any], Any] | None = None
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def chart(self, model: Any) -> Chart:
+        return Chart(model, self.template)
+
+    def sample(self) -> Rows:
+        return self.rows.sample(SAMPLE_SIZE)
+
+    def start(self) -> Any:
+        """The family's own start."""
+        return trees.cast(self.template._start(self.sample()), self.rows.dtype)
+
+    def adopt(self, start: Any) -> Any:
+        """A user's start with the held values, checked against the data's shape."""
+        model = trees.cast(self.template._adopt(start), self.rows.dtype)
+        model._read(self.rows.x)
+        if model._batch_shape:
+            raise ValueError("start is a batch of models. Use jax.vmap to fit from each of them.")
+        return model
+
+    def log_likelihood(self, model: Any) -> Array:
+        return total_log_likelihood(model, self.rows)
+
+    def objective(self, model: Any, log_likelihood: Array) -> Array:
+        """The log posterior per unit of weight, which is of order one for any number of rows."""
+        return (log_likelihood + priors.log_prior(self.prior, model)) / self.census.weight
+
+    def loss(self, model: Any) -> Array:
+        return -self.objective(model, self.log_likelihood(model))
+
+    def basis(self, model: Any) -> Basis | None:
+        """For models with covariates, whose offsets and scales make the Hessian ill-conditioned."""
+        chart = self.chart(model)
+        has_covariates = self.rows.covariates is not None or model._keeps_integers
+        if not has_covariates or not 1 < chart.size <= _MAX_WHITENED_SIZE:
+            return None
+        sample = self.sample()
+        scores = jax.jacfwd(lambda step: chart.move(step)._log_probs(sample))(chart.zero)
+        shares = jnp.sqrt(sample.weight / sample.weight.sum())
+        return Basis.from_scores(jax.lax.stop_gradient(scores * shares[:, None]))
+
+
+class Settings(NamedTuple):
+    """The user's choices, each `None` for the solver's default."""
+
+    start: Any
+    key: Array | None
+    tol: Array | None
+    max_steps: Array | None
+
+    def limits(self, problem: Problem, default_steps: int) -> Limits:
+        dtype = problem.rows.dtype
+        tol = (1e-3 if dtype == jnp.float32 else 1e-6) if self.tol is None else self.tol
+        steps = jnp.asarray(default_steps if self.max_steps is None else self.max_steps, jnp.int32)
+        return Limits(jnp.asarray(tol, dtype), steps * problem.census.valid, problem.census.count)
+
+
+class Outcome(NamedTuple):
+    model: Any
+    log_likelihood: Array | None
+    """If the solver knows it."""
+    status: Array
+    num_steps: Array
+    multipliers: Array | None = None

@@ -1,0 +1,68 @@
+"""Whether a solver's answer is a maximum worth having."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmle._core.rows import Rows
+from jaxmle._fitting import priors
+from jaxmle._fitting.problem import Problem
+from jaxmle._models import collapse
+from jaxmle._models.mixture import Mixture
+
+
+def is_unsound(problem: Problem, model: Any, sample: Rows, counted: Rows | None = None) -> Array:
+    """Whether the model has collapsed or is a spurious mixture.
+
+    Args:
+        counted: the rows behind the model, if they are not the problem's.
+    """
+    template = problem.template
+    unsound = collapse.is_collapsed(model, sample) if template._can_tighten() else jnp.array(False)
+    if _is_regularized(problem) or not template._free_spike():
+        return unsound
+    if not isinstance(model, Mixture) or model.num_components == 1:
+        return unsound | (problem.census.varied == 0) & (problem.rows.bounds is None)
+    if counted is not None or template.weights is not None or problem.prior is not None:
+        rows = sample if counted is None else counted
+        counts = jnp.sum(model._prepared()._posterior(rows)[1] * rows.weight, 1)
+        counts *= problem.census.count / problem.census.weight if counted is None else 1
+    else:
+        counts = model.weights * problem.census.count
+    spurious = collapse.is_spurious(model, counts, sample)
+    if sample.labels is not None:
+        # With every label known, each component is an ordinary fit to its own rows.
+        spurious &= jnp.any(sample.labels < 0)
+    return unsound | spurious
+
+
+def lacks_distinct_rows(problem: Problem, sample: Rows) -> Array:
+    """Whether a mixture has more components to estimate than the data have distinct rows."""
+    template = problem.template
+    if not isinstance(template, Mixture) or problem.prior is not None or sample.labels is not None:
+        return jnp.array(False)
+    if len(sample) < len(problem.rows) or not all(_has_free(kind) for kind in template._kinds):
+        return jnp.array(False)
+    columns = jax.tree.leaves((sample.x, sample.bounds, sample.covariates, sample.trials))
+    table = jnp.concatenate([column.reshape(len(sample), -1) for column in columns], 1)
+
+    def strike_out_one_value(_: int, left: Array) -> Array:
+        return left & jnp.any(table != table[jnp.argmax(left)], 1)
+
+    return ~lax.fori_loop(1, template.num_components, strike_out_one_value, sample.weight > 0).any()
+
+
+def _has_free(template: Any) -> bool:
+    return any(slot.is_free for slot in template._slots())
+
+
+def _is_regularized(problem: Problem) -> bool:
+    """Whether a prior or a constraint may bound the likelihood on tied rows."""
+    named = priors.by_name(problem.prior)
+    if problem.constraints is not None or named is None:
+        return not isinstance(problem.prior, priors.L2)
+    return (named is not problem.prior and bool(named)) or any(
+        name.endswith(problem.template._free_spike()[-1:]) for name in named
+    )

@@ -1,0 +1,301 @@
+"""One pass over the rows, then better parameters: the step of EM and of the closed forms.
+
+An `Update` turns a block into additive statistics and their sum into a model. A mixture's update
+is its components', with responsibilities as weights; that of independent columns is each column's.
+A model that brings no estimator of its own takes one Newton step.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmle._core import domains
+from jaxmle._core.chart import Chart
+from jaxmle._core.distribution import Distribution, Estimator, Statistics
+from jaxmle._core.likelihood import block_log_likelihood, weighted_sum
+from jaxmle._core.node import Slot
+from jaxmle._core.rows import Rows
+from jaxmle._families.categorical import Categorical
+from jaxmle._families.proportions import log_ratio, root_change
+from jaxmle._fitting import gaussian_pass, priors
+from jaxmle._models.independent import Independent
+from jaxmle._models.mixture import Mixture
+from jaxmle._numerics import curvature, linalg, trees
+
+
+class Update:
+    """A family's own estimator."""
+
+    monotone = True
+    """Whether a step is sure not to lower the objective."""
+
+    def statistics(self, model: Any, template: Any, block: Rows) -> Statistics:
+        return model._statistics(block)
+
+    def estimate(self, model: Any, template: Any, statistics: Statistics) -> Any:
+        return model._estimate(statistics, template)
+
+    def change(self, model: Any, template: Any, statistics: Statistics, new: Any) -> Array:
+        """From `model` to `new`, in standard deviations of one observation's estimate."""
+        return jnp.ravel(model._standardized_change(new))
+
+    def pseudo_statistics(self, model: Any, prior: Mapping[str, Any]) -> Statistics | None:
+        return model._pseudo_statistics(prior) if len(prior) == 1 else None
+
+
+class Held(Update):
+    """For a component with nothing to estimate."""
+
+    def statistics(self, model: Any, template: Any, block: Rows) -> Statistics:
+        return ()
+
+    def estimate(self, model: Any, template: Any, statistics: Statistics) -> Any:
+        return model
+
+    def change(self, model: Any, template: Any, statistics: Statistics, new: Any) -> Array:
+        return jnp.zeros(0, model._dtype)
+
+    def pseudo_statistics(self, model: Any, prior: Mapping[str, Any]) -> Statistics | None:
+        return None
+
+
+@dataclasses.dataclass
+class NewtonOnRows(Held):
+    """One Newton step on the weighted log-likelihood; for a mixture, on EM's surrogate for it."""
+
+    prior: priors.Prior | None = None
+    monotone = False
+
+    def statistics(self, model: Any, template: Any, block: Rows) -> Statistics:
+        chart = Chart(model, template)
+        surrogate = _surrogate(model, block)
+        return block.weight.sum(), curvature.derivatives(
+            lambda z: surrogate(chart.move(z)), chart.zero
+        )
+
+    def derivatives(self, chart: Chart, statistics: Statistics) -> tuple[Array, Any]:
+        weight, sums = statistics
+        of_prior = curvature.derivatives(
+            lambda z: priors.log_prior(self.prior, chart.move(z)), chart.zero
+        )
+        return weight, jax.tree.map(jnp.add, sums, of_prior)
+
+    def estimate(self, model: Any, template: Any, statistics: Statistics) -> Any:
+        chart = Chart(model, template)
+        return chart.move(self._step(chart, statistics)[0])
+
+    def change(self, model: Any, template: Any, statistics: Statistics, new: Any) -> Array:
+        return self._step(Chart(model, template), statistics)[1]
+
+    def _step(self, chart: Chart, statistics: Statistics) -> tuple[Array, Array]:
+        weight, sums = self.derivatives(chart, statistics)
+        value, gradient, hessian = (-total / weight for total in sums)
+        local = curvature.Dense.from_derivatives(value, gradient, hessian)
+        step = local.step(jnp.ones_like(value), chart.max_step.clip(max=1))[0]
+        step = jnp.where(jnp.abs(step) <= chart.resolution / 2, 0, step)
+        change = step * jnp.sqrt(jnp.abs(linalg.diagonal(hessian)))
+        return step, change * jnp.nan_to_num(local.length(step) / jnp.linalg.norm(change), posinf=0)
+
+
+class NewtonOnStatistics(NewtonOnRows):
+    def statistics(self, model: Any, template: Any, block: Rows) -> Statistics:
+        return block.weight.sum(), model._statistics(block)
+
+    def derivatives(self, chart: Chart, statistics: Statistics) -> tuple[Array, Any]:
+        weight, sums = statistics
+        anchor = chart.model
+        return weight, curvature.derivatives(
+            lambda z: chart.move(z)._log_ratio(anchor, sums), chart.zero
+        )
+
+
+@dataclasses.dataclass
+class OfParts(Update):
+    """What the updates of mixtures and of independent columns share."""
+
+    parts: tuple[Update, ...]
+    size: int
+
+    @property
+    def monotone(self) -> bool:  # type: ignore[override]
+        return all(part.monotone for part in self.parts)
+
+    def each(self, function: Any, model: Any, *arguments: Any) -> Any:
+        """`function(component, its update, ...)` for each component."""
+        parts = iter(self.parts)
+        return model._each(lambda c, *a: function(c, next(parts), *a), self.size, *arguments)
+
+    def estimate(self, model: Any, template: Any, statistics: Statistics) -> Any:
+        def estimate(component: Any, part: Update, *arguments: Any) -> Any:
+            return part.estimate(component, *arguments)
+
+        return template._replace(
+            components=self.each(estimate, model, template.components, statistics)
+        )
+
+    def changes(self, model: Any, template: Any, statistics: Statistics, new: Any) -> Any:
+        def change(component: Any, part: Update, *arguments: Any) -> Array:
+            return part.change(component, *arguments)
+
+        return self.each(change, model, template.components, statistics, new.components)
+
+    def pseudo_statistics(self, model: Any, prior: Mapping[str, Any]) -> Statistics | None:
+        return self.parts[0].pseudo_statistics(model.components, prior) if model._stacked else None
+
+
+class OfColumns(OfParts):
+    def statistics(self, model: Any, template: Any, block: Rows) -> Statistics:
+        def statistics(component: Any, part: Update, given: Any, x: Array) -> Statistics:
+            column = model._column(block, x)
+            return _if_any(column, part.statistics(component, given, column))
+
+        return self.each(statistics, model, template.components, block.x.T)
+
+    def change(self, model: Any, template: Any, statistics: Statistics, new: Any) -> Array:
+        changes = jax.tree.leaves(self.changes(model, template, statistics, new))
+        return jnp.concatenate([change.ravel() for change in changes])
+
+
+class MixtureStatistics(NamedTuple):
+    counts: Array
+    components: Statistics
+
+
+class OfComponents(OfParts):
+    def statistics(self, model: Any, template: Any, block: Rows) -> Statistics:
+        def statistics(component: Any, part: Update, given: Any, weight: Array) -> Statistics:
+            share = model._share(component, block, weight)
+            return _if_any(share, part.statistics(component, given, share))
+
+        weights = model._posterior(block)[1] * block.weight
+        return MixtureStatistics(
+            weights.sum(-1), self.each(statistics, model, template.components, weights)
+        )
+
+    def estimate(self, model: Any, template: Any, statistics: Statistics) -> Any:
+        counts = jnp.maximum(statistics.counts, 0)
+        new = super().estimate(model, template, statistics.components)
+        if not template._free_spike():
+            # A component that has lost all its rows stays where it was.
+            keep = lambda old, new, count: trees.where(count > 0, new, old)  # noqa: E731
+            new = new._replace(components=model._each(keep, self.size, new.components, counts))
+        divisors = getattr(statistics.components, "divisor", counts)
+        return new._fill(weights=counts / counts.sum())._tied(template, divisors, model)
+
+    def change(self, model: Any, template: Any, statistics: Statistics, new: Any) -> Array:
+        changes, roots = (
+            self.changes(model, template, statistics.components, new),
+            jnp.sqrt(model.weights),
+        )
+        if model._stacked:
+            weighted = [(changes * roots[:, None]).ravel()]
+        else:
+            weighted = [change * root for change, root in zip(changes, roots, strict=True)]
+        return jnp.concatenate([root_change(model.weights, new.weights), *weighted])
+
+    def pseudo_statistics(self, model: Any, prior: Mapping[str, Any]) -> Statistics | None:
+        rest, counts, components = dict(prior), None, None
+        if "weights" in rest:
+            choice = Categorical(num_categories=self.size)
+            if (counts := choice._pseudo_statistics({"probs": rest.pop("weights")})) is None:
+                return None
+        if rest and (components := super().pseudo_statistics(model, rest)) is None:
+            return None
+        return MixtureStatistics(counts, components)
+
+
+def choose(template: Distribution, rows: Rows) -> Update:
+    """The best update for a template, were there no prior."""
+    if not any(slot.is_free for slot in template._slots()):
+        return Held()
+    if isinstance(template, Independent):
+        column = Rows(rows.x)
+        return OfColumns(tuple(choose(kind, column) for kind in template._kinds), rows.x.shape[1])
+    if isinstance(template, Mixture):
+        parts = tuple(choose(kind, rows) for kind in template._kinds)
+        update = OfComponents(parts, template.num_components)
+        tied = [slot for slot in template._slots() if slot.is_free and template._ties(slot)]
+        return (
+            update if not tied or (update.monotone and all(map(_pools, tied))) else NewtonOnRows()
+        )
+    fallbacks = {Estimator.NONE: NewtonOnRows, Estimator.SUFFICIENT: NewtonOnStatistics}
+    return fallbacks.get(template._estimator_for(rows), Update)()
+
+
+def with_prior(update: Update, model: Any, prior: priors.Prior | None) -> Update:
+    """The same update if the prior is conjugate, and else Newton's step on the posterior."""
+    named = priors.by_name(prior)
+    if prior is None:
+        return update
+    if named is not None and jax.eval_shape(update.pseudo_statistics, model, named) is not None:
+        return update
+    return NewtonOnRows(prior)
+
+
+def summarize(update: Update, model: Any, template: Any, rows: Rows) -> tuple[Array, Statistics]:
+    """The log-likelihood and the statistics, from one pass."""
+    prepared = model._prepared()
+    # Newton's step moves the parameters, so what was prepared from them would go stale.
+    anchor = prepared if update.monotone else model
+
+    def block_sums(block: Rows) -> tuple[Array, Statistics]:
+        return block_log_likelihood(anchor, block), update.statistics(anchor, template, block)
+
+    def by_components() -> tuple[Array, Statistics]:
+        return rows.total(block_sums, model._row_width(rows))
+
+    def by_shared_features() -> tuple[Array, Statistics]:
+        log_likelihood, *statistics = gaussian_pass.summarize(prepared, rows)
+        return log_likelihood, MixtureStatistics(*statistics)
+
+    own = isinstance(update, OfComponents) and type(update.parts[0]) is Update
+    if not own or not gaussian_pass.applies(model, rows):
+        return by_components()
+    accurate = gaussian_pass.is_accurate(prepared, len(rows))
+    return lax.cond(accurate, by_shared_features, by_components)
+
+
+def improve(
+    update: Update, model: Any, template: Any, statistics: Statistics, prior: priors.Prior | None
+) -> tuple[Any, Array]:
+    """The next model and the change to it, with a conjugate prior as pseudo-observations."""
+    if prior is not None and not isinstance(update, NewtonOnRows):
+        pseudo = update.pseudo_statistics(model, priors.by_name(prior) or {})
+        statistics = jax.tree.map(
+            _add_pseudo, pseudo, statistics, is_leaf=lambda leaf: leaf is None
+        )
+    new = update.estimate(model, template, statistics)
+    return new, update.change(model, template, statistics, new)
+
+
+def _add_pseudo(pseudo: Array | None, statistics: Any) -> Any:
+    return statistics if pseudo is None else statistics + jnp.broadcast_to(pseudo, statistics.shape)
+
+
+def _surrogate(anchor: Any, block: Rows) -> Any:
+    """A function of a model that touches its log-likelihood at `anchor`, and lies below it."""
+    if not isinstance(anchor, Mixture):
+        return lambda model: block_log_likelihood(model, block)
+    weights = anchor._posterior(block)[1] * block.weight
+
+    def expected(model: Mixture) -> Array:
+        of_weights = jnp.sum(log_ratio(weights.sum(-1), model.weights, anchor.weights))
+        return of_weights + weighted_sum(weights, model._component_log_probs(block))
+
+    return expected
+
+
+def _if_any(rows: Rows, statistics: Statistics) -> Statistics:
+    """Zero for a block in which no row is valid, and so none could stand in for the others."""
+    empty = ~jnp.any(rows.weight > 0)
+    return jax.tree.map(lambda total: jnp.where(empty, 0, total), statistics)
+
+
+def _pools(slot: Slot) -> bool:
+    """Whether the shared estimate is a pooling of the separate ones, as for normal variances."""
+    base = getattr(slot.domain, "base", None)
+    return slot.name == "covariance" or isinstance(base, domains.StandardDeviation)

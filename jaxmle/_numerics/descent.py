@@ -1,0 +1,200 @@
+"""The one loop for gradient methods.
+
+Each round takes a quadratic model of the loss at a candidate, accepts or rejects the candidate,
+tests for convergence, and asks a *method* for the next: Newton's step, or a run of an optax
+optimizer. The test is the Newton decrement, the distance to the optimum in standard errors.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmle._numerics import curvature, trees
+from jaxmle._numerics.status import Status
+
+Quadratic = curvature.Dense | curvature.MatrixFree
+
+_STALL_BUDGET = 16
+"""A rejected round spends 1 of this, and an accepted one that gains nothing spends 4."""
+
+
+class Chart(Protocol):
+    """Unconstrained coordinates around a point, which lies at zero."""
+
+    @property
+    def zero(self) -> Array: ...
+    @property
+    def max_step(self) -> Array: ...
+    @property
+    def resolution(self) -> Array: ...
+    def move(self, step: Array) -> Any: ...
+
+
+class Limits(NamedTuple):
+    tol: Array
+    """The distance to the optimum, in standard errors, that counts as none."""
+    max_steps: Array
+    count: Array
+    """The number of observations behind a standard error."""
+
+
+class Solution(NamedTuple):
+    point: Any
+    status: Array
+    num_steps: Array
+
+
+class Round(NamedTuple):
+    """What a method works from."""
+
+    loss: curvature.Loss
+    model: Quadratic
+    radius: Array
+    max_step: Array
+    budget: Array
+    """The steps that are left; none once the loop has finished."""
+    shortfall: Array
+    """The factor by which the decrement must still fall."""
+
+
+Method = Callable[[Round], tuple[Array, Array]]
+"""Gives a step, and the number of iterations that it took."""
+
+
+def newton(round: Round) -> tuple[Array, Array]:
+    return round.model.step(round.radius, round.max_step)[0], jnp.minimum(round.budget, 1)
+
+
+def value_noise(value: Array) -> Array:
+    """The difference between two values of a mean loss that may be only rounding."""
+    return 32 * jnp.finfo(value.dtype).eps * (jnp.abs(value) + 1)
+
+
+class _State(NamedTuple):
+    point: Any
+    model: Quadratic
+    candidate: Any
+    radius: Array
+    least_decrement: Array
+    stalls: Array
+    num_steps: Array
+    status: Array
+    finished: Array
+
+
+def minimize(
+    loss: Callable[[Any], Array],
+    chart_at: Callable[[Any], Chart],
+    start: Any,
+    method: Method,
+    quadratic: Callable[[curvature.Loss, Array], Quadratic],
+    limits: Limits,
+) -> Solution:
+    """Minimize a mean loss over points of any kind, and return the best finite one."""
+    tolerance = limits.tol * lax.rsqrt(limits.count)
+
+    @jax.jit
+    def model_at(point: Any) -> Quadratic:
+        chart = chart_at(point)
+        return quadratic(lambda step: loss(chart.move(step)), chart.zero)
+
+    def advance(state: _State) -> _State:
+        state = _review(state, model_at(state.candidate), chart_at(state.point).max_step)
+        chart, model = chart_at(state.point), state.model
+        status, finished = _verdict(state, chart.resolution, tolerance, limits)
+        budget = jnp.where(finished, 0, limits.max_steps - state.num_steps)
+        step, steps = method(
+            Round(
+                lambda step: loss(chart.move(step)),
+                model,
+                state.radius,
+                chart.max_step,
+                budget,
+                tolerance / model.decrement,
+            )
+        )
+        return state._replace(
+            candidate=chart.move(step),
+            num_steps=state.num_steps + steps,
+            status=status,
+            finished=finished,
+        )
+
+    blank = trees.zeros_like(jax.eval_shape(model_at, start))
+    infinity, none = blank.value + jnp.inf, jnp.int32(0)
+    first = _State(
+        start,
+        blank._replace(value=infinity),
+        start,
+        blank.value + 0.5,
+        infinity,
+        none,
+        none,
+        none,
+        jnp.array(False),
+    )
+    last = lax.while_loop(lambda state: ~state.finished, advance, first)
+
+    # Newton's last step is free, and doubles the digits.
+    polished = last.model.convex & (last.model.decrement <= tolerance)
+    point = trees.where((last.status == Status.CONVERGED) & polished, last.candidate, last.point)
+    if isinstance(last.model, curvature.Dense):
+        runaway = _runs_away(loss, chart_at(last.point), last.model, limits.count)
+        last = last._replace(status=jnp.where(runaway, Status.DEGENERATE, last.status))
+    return Solution(point, last.status.astype(jnp.int32), last.num_steps)
+
+
+def _review(state: _State, trial: Quadratic, max_step: Array) -> _State:
+    """Accept the candidate unless it is worse, and adjust the trust region."""
+    gain, noise = state.model.value - trial.value, value_noise(trial.value)
+    accept = trees.all_finite(trial) & (gain >= -noise)
+    progress = accept & ((gain > noise) | (trial.decrement < 0.999 * state.least_decrement))
+    used = state.model.step(state.radius, max_step)[1]
+    return state._replace(
+        point=trees.where(accept, state.candidate, state.point),
+        model=trees.where(accept, trial, state.model),
+        radius=jnp.where(accept, jnp.minimum(3 * state.radius, 1e3), used / 4),
+        least_decrement=jnp.where(progress, trial.decrement, state.least_decrement),
+        stalls=jnp.where(progress, 0, state.stalls + jnp.where(accept, 4, 1)).astype(jnp.int32),
+    )
+
+
+def _verdict(
+    state: _State, resolution: Array, tolerance: Array, limits: Limits
+) -> tuple[Array, Array]:
+    """The status if the loop were to end now, and whether it should."""
+    model = state.model
+    floor = model.rounding_floor(resolution)
+    noise = 4 * jnp.finfo(floor.dtype).eps * resolution.size**0.5
+    close = model.convex & (model.visible_decrement(resolution) <= jnp.maximum(tolerance, noise))
+    stalled = state.stalls >= _STALL_BUDGET
+    # When no step helps any more, what is left must be rounding or a small part of an error bar.
+    negligible = jnp.maximum(4 * floor, 0.02 * jnp.sqrt(resolution.size / limits.count))
+    stopping = limits.tol > 0
+    converged = stopping & (close | (stalled & (model.decrement <= negligible)))
+    # A model too large for its Hessian is seldom at a regular optimum; its best iterate stands.
+    stuck = Status.FAILED if isinstance(model, curvature.Dense) else Status.MAX_STEPS
+    status = jnp.where(
+        converged, Status.CONVERGED, jnp.where(stopping & stalled, stuck, Status.MAX_STEPS)
+    )
+    lost = ~jnp.isfinite(model.value)
+    finished = lost | converged | (stopping & stalled) | (state.num_steps >= limits.max_steps)
+    return jnp.where(lost, Status.FAILED, status).astype(jnp.int32), finished
+
+
+def _runs_away(
+    loss: Callable[[Any], Array], chart: Chart, model: curvature.Dense, count: Array
+) -> Array:
+    """Whether the gradient vanished only because the loss flattens out towards infinity.
+
+    A standard error away from a minimum, the loss rises on both sides; here on only one.
+    """
+    rise = jnp.maximum(0.5 / count, 100 * value_noise(model.value))
+    steps = model.probes(rise).clip(-10 * chart.max_step, 10 * chart.max_step)
+    values = lax.map(lambda step: loss(chart.move(step)), jnp.concatenate([steps, -steps]))
+    rises = jnp.nan_to_num(values - model.value, nan=jnp.inf).reshape(2, -1) / rise
+    flat = model.decrement**2 <= 1e-3 * rise
+    return flat & jnp.any((rises.min(0) <= 0.01) & (rises.max(0) >= 2))
