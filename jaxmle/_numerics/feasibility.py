@@ -2,19 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxmle._numerics import trees
 from jaxmle._numerics.symmetric_solve import norm, reciprocal
-
-Tree = TypeVar("Tree")
-
-_MAX_SHRINK = 1e-3
-"""One step leaves at least this fraction of the distance to a bound."""
 
 
 def just_above(lower: Array) -> Array:
@@ -51,11 +47,13 @@ class Problem:
         return jnp.minimum(self.size(params), params - self.lower)
 
     def on_bound(self, params: Array) -> Array:
-        return params <= just_above(self.lower)
+        """Within a second gap of the closest point, since a correction may lift a parameter."""
+        closest = just_above(self.lower)
+        return params - closest <= closest - self.lower
 
-    def move(self, params: Array, step: Array) -> Array:
-        """Add as much of `step` as stays safely above the bounds."""
-        step = jnp.maximum(step, (_MAX_SHRINK - 1) * (params - self.lower))
+    def move(self, params: Array, step: Array, keep: float) -> Array:
+        """Add `step`, but keep at least a given fraction of each distance to a bound."""
+        step = jnp.maximum(step, (keep - 1) * (params - self.lower))
         return jnp.maximum(params + step, just_above(self.lower))
 
 
@@ -98,13 +96,21 @@ class Point(NamedTuple):
     jacobian: Array
 
 
-def is_feasible(problem: Problem, point: Point) -> Array:
+class Iterate(NamedTuple):
+    point: Point
+    value: Array
+    gradient: Array
+
+
+def _is_feasible(problem: Problem, point: Point) -> Array:
     rounding = problem.eps * jnp.abs(point.jacobian) @ problem.size(point.params)
     return jnp.all((jnp.abs(point.residuals) <= 256 * rounding) & jnp.isfinite(rounding))
 
 
-def restore(problem: Problem, params: Array, scale: Array, origin: Array, limit: int) -> Point:
-    """Levenberg–Marquardt steps onto the constraints, short in the units `scale` has at `origin`.
+def restore(
+    problem: Problem, params: Array, scale_at: Callable[[Array], Array], limit: int
+) -> Point:
+    """Levenberg–Marquardt steps onto the constraints, each short in units of `scale_at(params)`.
 
     Only the constraints are evaluated, at most `limit` times.
     """
@@ -116,19 +122,18 @@ def restore(problem: Problem, params: Array, scale: Array, origin: Array, limit:
 
     def iterate(state: tuple) -> tuple:
         point, damping, _, count = state
-        # A parameter that has closed in on its bound takes a smaller share of the correction.
-        units = scale * jnp.sqrt(jnp.minimum(problem.room(point.params) / problem.room(origin), 1))
+        units = scale_at(point.params)
         rows = point.jacobian * units
         basis, mixing = row_space(rows, damping)
-        moved = problem.move(point.params, -units * ((mixing @ point.residuals) @ basis))
+        moved = problem.move(point.params, -units * ((mixing @ point.residuals) @ basis), keep=0.1)
         trial = Point(moved, problem.constraints(moved), jax.jacrev(problem.constraints)(moved))
 
         weights = reciprocal(norm(rows))
         better = norm(weights * violation(trial)) < 0.999 * norm(weights * violation(point))
         better |= count == 0
-        point = select(better, trial, point)
+        point = trees.where(better, trial, point)
         damping = jnp.where(better, damping / 30, jnp.maximum(10 * damping, 1e-3))
-        stuck = ~better & (is_feasible(problem, point) | (damping > problem.eps**-2))
+        stuck = ~better & (_is_feasible(problem, point) | (damping > problem.eps**-2))
         return point, damping, stuck | ~jnp.any(violation(point) > 0), count + 1
 
     # From zero residuals the first pass only evaluates, which saves a copy of the constraints.
@@ -136,28 +141,38 @@ def restore(problem: Problem, params: Array, scale: Array, origin: Array, limit:
     return lax.while_loop(lambda state: ~state[2] & (state[3] < limit), iterate, state)[0]
 
 
-def find_feasible(problem: Problem, start: Array) -> Point:
-    """Restore `start`, and if that ends where the violation is stationary, points around it."""
+def evaluate(problem: Problem, point: Point) -> tuple[Iterate, Array]:
+    """The objective at `point`, and whether the point is feasible and the objective finite."""
+    value, gradient = jax.value_and_grad(problem.objective)(point.params)
+    finite = jnp.isfinite(value) & jnp.all(jnp.isfinite(gradient))
+    return Iterate(point, value, gradient), finite & _is_feasible(problem, point)
 
-    def attempt(state: tuple[Point, Array]) -> tuple[Point, Array]:
-        previous, count = state
-        kick = jnp.maximum(jnp.abs(start), 1) * jnp.sin(count * 3 * generic_vector(start))
-        params = start + jnp.maximum(count * kick / 2, (problem.lower - start) / 2)
-        point = restore(problem, params, problem.room(params), params, limit=200)
-        return select((count == 0) | is_feasible(problem, point), point, previous), count + 1
 
-    def unfinished(state: tuple[Point, Array]) -> Array:
-        return (state[1] == 0) | (~is_feasible(problem, state[0]) & (state[1] < 6))
+def find_feasible(problem: Problem, start: Array) -> tuple[Iterate, Array]:
+    """A first iterate near `start`, and whether one was found.
+
+    Restoring can end where the violation is stationary, so later attempts start further afield.
+    It can also leave the objective's domain, so every other one keeps positive parameters positive.
+    """
+    inside = problem.lower + 1e-2 * jnp.maximum(jnp.abs(problem.lower), 1)
+    start = jnp.where(problem.on_bound(start), inside, start)
+
+    def attempt(state: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
+        previous, _, count = state
+        distance, keep_signs = jnp.divmod(count, 2)
+        lower = jnp.where((keep_signs == 1) & (start > 0), 0, -jnp.inf)
+        guarded = dataclasses.replace(problem, lower=jnp.maximum(problem.lower, lower))
+        kick = distance / 2 * jnp.sin(3 * distance * generic_vector(start))
+        params = guarded.move(start, kick * jnp.maximum(jnp.abs(start), 1), keep=1e-2)
+        iterate, usable = evaluate(problem, restore(guarded, params, guarded.room, limit=200))
+        return trees.where(usable | (count == 0), iterate, previous), usable, count + 1
 
     zero = jnp.zeros((), start.dtype)
-    return lax.while_loop(unfinished, attempt, (_blank(problem, start), zero))[0]
+    state = (Iterate(_blank(problem, start), zero, start), jnp.bool_(False), zero)
+    return lax.while_loop(lambda state: ~state[1] & (state[2] < 16), attempt, state)[:2]
 
 
 def _blank(problem: Problem, params: Array) -> Point:
     (count,) = jax.eval_shape(problem.constraints, params).shape
     jacobian = jnp.zeros((count, params.size), params.dtype)
     return Point(params, jnp.zeros(count, params.dtype), jacobian)
-
-
-def select(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
+from jaxmle._numerics import trees
 from jaxmle._numerics.symmetric_solve import solve_symmetric
 
 Residual = Callable[[jax.Array, Any], jax.Array]
@@ -47,28 +47,14 @@ def _attach_jvp(residual: Residual, primals: Any, tangents: Any) -> tuple[jax.Ar
         with jax.default_matmul_precision("highest"):
             return drop_frozen(residual(_hold(frozen, point), args))
 
-    shift = _jvp_of_perturbed(functools.partial(system, root), args, tangents[1])
+    of_args, values, changes = trees.perturbed(functools.partial(system, root), args, tangents[1])
+    _, shift = jax.jvp(of_args, (values,), (changes,))
     _, jacobian = jax.linearize(lambda point: system(point, args), root)
     return root, drop_frozen(solve_symmetric(jacobian, -shift))
 
 
 def _hold(held: jax.Array, value: jax.Array) -> jax.Array:
     """Stop the derivative where `held`. A select, unlike a product with zero, stops NaN too."""
-    if not jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact):
+    if not trees.is_float(value):
         return value
     return jnp.where(held, lax.stop_gradient(value), value)
-
-
-def _jvp_of_perturbed(function: Callable[[Any], jax.Array], args: Any, tangents: Any) -> jax.Array:
-    """Differentiate only the leaves that vary: another's slope may be infinite, or undefined."""
-    leaves, structure = jax.tree.flatten(args)
-    perturbed = {
-        index: tangent
-        for index, tangent in enumerate(jax.tree.leaves(tangents))
-        if not isinstance(tangent, SymbolicZero)
-    }
-
-    def of_perturbed(values: dict[int, jax.Array]) -> jax.Array:
-        return function(structure.unflatten(values.get(i, leaf) for i, leaf in enumerate(leaves)))
-
-    return jax.jvp(of_perturbed, ({i: leaves[i] for i in perturbed},), (perturbed,))[1]

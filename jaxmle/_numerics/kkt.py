@@ -14,17 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmle._numerics.feasibility import Point, Problem, RowSpace, row_space
+from jaxmle._numerics.feasibility import Iterate, Problem, RowSpace, row_space
 from jaxmle._numerics.symmetric_solve import norm, reciprocal
 
 _NUM_PROBES = 32
 _MAX_CG_STEPS = 500
-
-
-class Iterate(NamedTuple):
-    point: Point
-    value: Array
-    gradient: Array
 
 
 class Rounding(NamedTuple):

@@ -15,24 +15,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxmle._numerics.feasibility import (
-    Point,
-    Problem,
-    find_feasible,
-    generic_vector,
-    is_feasible,
-    restore,
-    select,
+from jaxmle._numerics import trees
+from jaxmle._numerics.feasibility import Iterate, Problem, find_feasible
+from jaxmle._numerics.kkt import Model, build_model
+from jaxmle._numerics.lagrangian_step import (
+    Direction,
+    Trial,
+    backtrack,
+    find_direction,
+    next_radius,
 )
-from jaxmle._numerics.kkt import Iterate, Model, build_model, newton_step
 from jaxmle._numerics.status import Status, is_converged
 from jaxmle._numerics.symmetric_solve import reciprocal
 
-# Radii are changes of a parameter relative to its size.
-_FIRST_RADIUS = 1.0
-_MAX_RADIUS = 10.0
-_PROBE_RADIUS = 0.25
-_MAX_TRIALS = 64
 _MAX_STALLS = 3
 
 
@@ -69,23 +64,6 @@ class _State(NamedTuple):
     status: Array
     """`MAX_STEPS` while descending. Any other is provisional until a probe has confirmed it."""
     done: Array
-
-
-class _Direction(NamedTuple):
-    change: Array
-    slope: Array
-    curvature: Array
-    extent: Array
-    """The largest change of a parameter, relative to its size."""
-    concave: Array
-
-
-class _Trial(NamedTuple):
-    iterate: Iterate
-    fraction: Array
-    gain: Array
-    expected_gain: Array
-    accepted: Array
 
 
 def minimize_constrained(
@@ -134,7 +112,7 @@ def minimize_constrained(
         )
 
     params = state.iterate.point.params
-    pinned = problem.on_bound(params)
+    pinned = problem.on_bound(params) & (state.status <= Status.MAX_STEPS)
     on_edge = (state.status == Status.CONVERGED) & pinned.any()
     return lax.stop_gradient(
         LagrangianResult(
@@ -147,14 +125,12 @@ def minimize_constrained(
 
 
 def _initial_state(problem: Problem, start: Array) -> _State:
-    inside = problem.lower + 1e-2 * jnp.maximum(jnp.abs(problem.lower), 1)
-    point = find_feasible(problem, jnp.where(problem.on_bound(start), inside, start))
-    iterate, usable = _evaluate(problem, point)
+    iterate, usable = find_feasible(problem, start)
     return _State(
         iterate,
-        multipliers=jnp.full_like(point.residuals, jnp.nan),
-        scale=problem.room(point.params),
-        radius=jnp.asarray(_FIRST_RADIUS, start.dtype),
+        multipliers=jnp.full_like(iterate.point.residuals, jnp.nan),
+        scale=problem.room(iterate.point.params),
+        radius=jnp.ones((), start.dtype),
         stalls=jnp.zeros((), start.dtype),
         num_steps=jnp.int32(0),
         status=jnp.int32(jnp.where(usable, Status.MAX_STEPS, Status.FAILED)),
@@ -162,25 +138,18 @@ def _initial_state(problem: Problem, start: Array) -> _State:
     )
 
 
-def _evaluate(problem: Problem, point: Point) -> tuple[Iterate, Array]:
-    value, gradient = jax.value_and_grad(problem.objective)(point.params)
-    finite = jnp.isfinite(value) & jnp.all(jnp.isfinite(gradient))
-    return Iterate(point, value, gradient), finite & is_feasible(problem, point)
-
-
-def _step(problem: Problem, state: _State, start: Array, tol: Array, max_steps: Any) -> _State:
+def _step(
+    problem: Problem, state: _State, start: Array, tol: Array, max_steps: ArrayLike
+) -> _State:
     """One Newton step or one probe. They share their code, to keep the program small."""
     out_of_steps = state.num_steps >= max_steps
     probing = state.status != Status.MAX_STEPS
     model = build_model(problem, state.iterate, state.scale)
-    direction, cut_short = _direction(problem, model, state, probing)
-    trial = _backtrack(problem, model, state.iterate, direction, probing, tol)
+    direction = find_direction(problem, model, state.iterate, state.radius, probing)
+    trial = backtrack(problem, model, state.iterate, direction, probing, tol)
 
     stalls = _count_stalls(problem, model, state, direction, trial)
-    within_tol = ~cut_short & (-direction.slope <= tol**2)
-    within_tol &= _moves_less_than(
-        0.01, state.iterate.point.params - problem.lower, model, direction
-    )
+    within_tol = _is_within(tol, problem, model, state.iterate.point.params, direction)
     stationary = within_tol | (model.gradient @ model.gradient <= model.rounding.of_terms)
     stopping = (tol > 0) & ~probing & (within_tol | (stalls >= _MAX_STALLS))
     status = jnp.where(stationary, Status.CONVERGED, Status.FAILED)
@@ -188,13 +157,13 @@ def _step(problem: Problem, state: _State, start: Array, tol: Array, max_steps: 
 
     confirmed = probing & ~trial.accepted
     status = jnp.where(confirmed, state.status, jnp.where(out_of_steps, Status.MAX_STEPS, status))
-    no_minimum, verdict = _lacks_minimum(problem, model, state.iterate, start)
+    no_minimum, verdict = _lacks_minimum(problem, model, state, direction, start, confirmed)
     done = confirmed | out_of_steps | no_minimum
     return _State(
-        select(trial.accepted & ~done, trial.iterate, state.iterate),
+        trees.where(trial.accepted & ~done, trial.iterate, state.iterate),
         model.multipliers,
         model.scale,
-        _next_radius(problem, jnp.where(probing, 0, state.radius), direction, trial),
+        next_radius(problem, jnp.where(probing, 0, state.radius), direction, trial),
         jnp.where(probing, 0, stalls),
         state.num_steps + ~done,
         jnp.int32(jnp.where(no_minimum, verdict, status)),
@@ -202,78 +171,20 @@ def _step(problem: Problem, state: _State, start: Array, tol: Array, max_steps: 
     )
 
 
-def _direction(
-    problem: Problem, model: Model, state: _State, probing: Array
-) -> tuple[_Direction, Array]:
-    """Newton's direction, or a probe.
-
-    Conjugate gradients on a generic gradient, with almost no limit, end in negative curvature if
-    there is any, and otherwise mostly along the flattest directions.
-    """
-    size = problem.size(state.iterate.point.params) / model.scale
-    gradient = jnp.where(probing, generic_vector(size), model.gradient)
-    limits = jnp.where(probing, 1 / problem.eps, state.radius * size)
-    step, product, cut_short = newton_step(model, gradient, limits)
-
-    extent = jnp.max(jnp.abs(step) / size)
-    stretch = jnp.where(probing, _PROBE_RADIUS * reciprocal(extent), 1)
-    step, product = stretch * step, stretch * product
-    concave = step @ product < -1e3 * problem.eps * (step @ step)
-    slope = model.gradient @ step
-    return _Direction(
-        model.scale * step, slope, step @ product, stretch * extent, concave
-    ), cut_short
+def _is_within(
+    tol: Array, problem: Problem, model: Model, params: Array, direction: Direction
+) -> Array:
+    """The Newton decrement is small on the way to a bound or to infinity too, so rule those out."""
+    close = ~direction.cut_short & (-direction.slope <= tol**2)
+    settled = _moves_less_than(0.01, params - problem.lower, model, direction)
+    return close & settled & ~_strides_outwards(problem, params, direction)
 
 
-def _backtrack(
-    problem: Problem,
-    model: Model,
-    iterate: Iterate,
-    direction: _Direction,
-    probing: Array,
-    tol: Array,
-) -> _Trial:
-    """Shorten the step until it is a gain. A probe tries each way in turn."""
-    params, rounding = iterate.point.params, model.rounding
-
-    def attempt(state: tuple[_Trial, Array]) -> tuple[_Trial, Array]:
-        previous, count = state
-        fraction = jnp.where(count == 0, 1, previous.fraction * jnp.where(probing, -0.5, 0.25))
-        moved = problem.move(params, fraction * direction.change)
-        reached, usable = _evaluate(problem, restore(problem, moved, model.scale, params, limit=16))
-        gain = _gain(model, iterate, reached)
-        expected = -fraction * (direction.slope + fraction * direction.curvature / 2)
-
-        polishing = fraction * direction.extent <= problem.eps**0.5
-        descends = gain >= 1e-4 * expected - jnp.where(
-            polishing, rounding.of_value, rounding.of_params
-        )
-        as_predicted = direction.concave & (gain >= expected / 2)
-        escapes = gain > tol**2 + jnp.where(as_predicted, rounding.of_params, rounding.of_terms)
-        accepted = usable & jnp.where(probing, escapes, descends)
-        return _Trial(reached, fraction, gain, expected, accepted), count + 1
-
-    def unfinished(state: tuple[_Trial, Array]) -> Array:
-        trial, count = state
-        promising = direction.concave & (trial.expected_gain > tol**2 + rounding.of_params)
-        return ~trial.accepted & (count < jnp.where(probing & ~promising, 6, _MAX_TRIALS))
-
-    zero = jnp.zeros_like(iterate.value)
-    blank = _Trial(iterate, zero, zero, zero, jnp.bool_(False))
-    return lax.while_loop(unfinished, attempt, (blank, jnp.int32(0)))[0]
+def _strides_outwards(problem: Problem, params: Array, direction: Direction) -> Array:
+    return jnp.any(jnp.sign(params) * direction.change > 1e-3 * problem.size(params))
 
 
-def _gain(model: Model, old: Iterate, new: Iterate) -> Array:
-    """The fall in the Lagrangian: from its values, or from its slopes where those see more."""
-    fall = old.value - new.value
-    by_value = fall + model.multipliers @ (old.point.residuals - new.point.residuals)
-    slopes = [end.gradient + model.multipliers @ end.point.jacobian for end in (old, new)]
-    by_slope = (slopes[0] + slopes[1]) @ (old.point.params - new.point.params) / 2
-    unresolved = (jnp.abs(by_value - by_slope) <= model.rounding.of_terms) | (fall == 0)
-    return jnp.where(unresolved, by_slope, by_value)
-
-
-def _moves_less_than(share: float, lengths: Array, model: Model, direction: _Direction) -> Array:
+def _moves_less_than(share: float, lengths: Array, model: Model, direction: Direction) -> Array:
     """Whether the step is short, and no parameter's own pull towards its bound is left out."""
     limits = share * lengths
     pulled = (model.scale * model.gradient > limits) & (jnp.abs(model.diagonal) < 0.5)
@@ -281,7 +192,7 @@ def _moves_less_than(share: float, lengths: Array, model: Model, direction: _Dir
 
 
 def _count_stalls(
-    problem: Problem, model: Model, state: _State, direction: _Direction, trial: _Trial
+    problem: Problem, model: Model, state: _State, direction: Direction, trial: Trial
 ) -> Array:
     """The evidence so far that short steps are only following rounding noise."""
     short = problem.eps**0.5
@@ -294,26 +205,28 @@ def _count_stalls(
     return jnp.where(trial.accepted & (trial.fraction * direction.extent > short), 0, stalls)
 
 
-def _next_radius(problem: Problem, radius: Array, direction: _Direction, trial: _Trial) -> Array:
-    taken = jnp.abs(trial.fraction) * direction.extent
-    as_predicted = trial.gain >= 0.75 * trial.expected_gain
-    poor = trial.gain < 0.25 * trial.expected_gain
-    radius = jnp.where(trial.fraction == 1, jnp.maximum(radius, taken), taken)
-    radius = jnp.where(as_predicted, jnp.maximum(radius, 3 * taken), radius)
-    return jnp.clip(jnp.where(poor, taken / 2, radius), problem.eps**0.5 / 2, _MAX_RADIUS)
-
-
 def _lacks_minimum(
-    problem: Problem, model: Model, iterate: Iterate, start: Array
+    problem: Problem,
+    model: Model,
+    state: _State,
+    direction: Direction,
+    start: Array,
+    at_rest: Array,
 ) -> tuple[Array, Array]:
     """Whether the solve cannot end well from here, and the status that says why."""
-    params = iterate.point.params
-    escaped = jnp.abs(params) * problem.eps**2.5 > jnp.maximum(jnp.abs(start), 1)
-    plunged = iterate.value < -(float(jnp.finfo(params.dtype).max) ** 0.85)
+    (params, _, _), value, gradient = state.iterate
+    limits = jnp.finfo(params.dtype)
+    plunged = value < -(float(limits.max) ** 0.85)
+    escaped = jnp.abs(params) * problem.eps**2.25 > jnp.maximum(jnp.abs(start), 1)
+    # Still under way as the gradient underflows: the infimum is at infinity.
+    fading = jnp.all(jnp.abs(gradient) < limits.tiny / limits.eps) & (direction.slope < 0)
+    fading &= _strides_outwards(problem, params, direction) & (state.status == Status.MAX_STEPS)
     # A slope that grows like 1 / distance, or faster, makes the objective infinite on the bound.
-    slope = model.scale * iterate.gradient
+    slope = model.scale * gradient
     growth = -model.diagonal * ((params - problem.lower) / model.scale) * reciprocal(slope)
     pole = problem.on_bound(params) & (growth > 0.99)
-    unbounded = plunged | jnp.any(escaped | (pole & (slope > 0)))
+    unbounded = plunged | fading | jnp.any(escaped | (pole & (slope > 0)))
     broken = ~jnp.all(jnp.isfinite(model.gradient) & jnp.isfinite(model.diagonal))
-    return unbounded | broken, jnp.where(unbounded, Status.DEGENERATE, Status.FAILED)
+    forced_onto_pole = at_rest & jnp.any(pole & (problem.lower == 0))
+    status = jnp.where(unbounded, Status.DEGENERATE, Status.FAILED)
+    return unbounded | broken | forced_onto_pole, status

@@ -146,7 +146,7 @@ def _is_list_of_numbers(node: Any) -> bool:
     if not isinstance(node, list) or not node:
         return False
     if all(map(_is_list_of_numbers, node)):
-        return all(jax.tree.structure(row) == jax.tree.structure(node[0]) for row in node)
+        return len(set(map(jax.tree.structure, node))) == 1
     return all(map(jnp.isscalar, node))
 
 
@@ -196,8 +196,8 @@ def _report(result: LagrangianResult) -> None:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     elif result.status == Status.DEGENERATE:
         raise FitError(
-            "The objective is unbounded below on the constraints. Check its sign, or add a "
-            "constraint or a `lower` bound."
+            "The objective has no minimum: it is unbounded below on the constraints, or falls "
+            "for ever. Check its sign, or add a constraint or a `lower` bound."
         )
     elif result.status == Status.FAILED and result.num_steps == 0:
         raise FitError(

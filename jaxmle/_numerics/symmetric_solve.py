@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxmle._numerics.curvature import equilibrate
+
 Operator = Callable[[jax.Array], jax.Array]
 
 _MAX_DENSE_SIZE = 300
@@ -21,10 +23,10 @@ def solve_symmetric(operator: Operator, rhs: jax.Array) -> jax.Array:
         return lax.custom_linear_solve(operator, rhs, solver, symmetric=True)
 
 
-def norm(vectors: jax.Array, axis: int = -1) -> jax.Array:
-    """The Euclidean norm, for entries whose squares would overflow or underflow."""
-    largest = jnp.max(jnp.abs(vectors), axis, keepdims=True, initial=0)
-    return largest.squeeze(axis) * jnp.linalg.norm(vectors * reciprocal(largest), axis=axis)
+def norm(vectors: jax.Array) -> jax.Array:
+    """The Euclidean norm along the last axis, for entries whose squares would leave the range."""
+    largest = jnp.max(jnp.abs(vectors), axis=-1)
+    return largest * jnp.linalg.norm(vectors * reciprocal(largest)[..., None], axis=-1)
 
 
 def reciprocal(value: jax.Array) -> jax.Array:
@@ -34,7 +36,7 @@ def reciprocal(value: jax.Array) -> jax.Array:
 
 def _dense_solver(operator: Operator, size: int, dtype: np.dtype) -> Callable:
     matrix = lax.stop_gradient(lax.map(operator, jnp.eye(size, dtype=dtype)))
-    scale = _equilibrate(matrix)
+    scale = _equilibrate_dense(matrix)
     inverse = _generalized_inverse(scale[:, None] * matrix * scale)
     inverse = (inverse + inverse.T) / 2  # forward and reverse mode then pick the same solution
 
@@ -45,7 +47,7 @@ def _dense_solver(operator: Operator, size: int, dtype: np.dtype) -> Callable:
     return solve
 
 
-def _equilibrate(matrix: jax.Array) -> jax.Array:
+def _equilibrate_dense(matrix: jax.Array) -> jax.Array:
     """Scales for the rows and columns that bring the largest entry of each near one.
 
     Many scalings do that for a KKT matrix, and some shrink its Hessian block to nothing. Starting
@@ -91,15 +93,7 @@ def _generalized_inverse(matrix: jax.Array) -> jax.Array:
 
 
 def _matrix_free_solver(operator: Operator, size: int, dtype: np.dtype) -> Callable:
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (4, size))
-
-    def balance(_: int, scale: jax.Array) -> jax.Array:
-        # Products with random signs estimate the norm of every row at once.
-        products = lax.map(lambda probe: operator(scale * probe), signs)
-        row_norms = norm(lax.stop_gradient(products), axis=0) / len(signs) ** 0.5
-        return jnp.where(row_norms > 0, jnp.sqrt(scale) / jnp.sqrt(row_norms), scale)
-
-    scale = lax.fori_loop(0, 30, balance, jnp.ones(size, dtype))
+    scale = lax.stop_gradient(equilibrate(operator, jnp.zeros(size, dtype), rounds=30))
 
     def solve(operator: Operator, rhs: jax.Array) -> jax.Array:
         def refine(_: int, solution: jax.Array) -> jax.Array:
