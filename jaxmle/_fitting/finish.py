@@ -40,7 +40,8 @@ def snap_to_edges(problem: Problem, outcome: Outcome) -> Outcome:
 
 def final_status(problem: Problem, outcome: Outcome) -> Array:
     model, sample = outcome.model, problem.sample()
-    edges = [s.domain.on_edge(s.value).any() for s in problem.chart(model).free.values()]
+    free = problem.chart(problem.without_idle(model)).free.values()
+    edges = [slot.domain.on_edge(slot.value).any() for slot in free]
     status = jnp.where(jnp.stack(edges).any(), Status.BOUNDARY, Status.CONVERGED)
     status = jnp.where(is_converged(outcome.status), status, outcome.status)
     status = jnp.where(
@@ -60,7 +61,7 @@ def in_canonical_order(problem: Problem, model: Any) -> Any:
     """Sort stacked components, unless held values or a prior tell them apart."""
     if not isinstance(model, Mixture) or not model._stacked or problem.rows.labels is not None:
         return model
-    ordered = order.permuted(model, order.canonical_order(model))
+    ordered = order.permuted(model, order.canonical_order(model, problem.num_active))
     slots = zip(problem.template._slots(), model._slots(), ordered._slots(), strict=True)
     same = [jnp.all(a.value == b.value) for given, a, b in slots if given.value is not None]
     before, after = (priors.log_prior(problem.prior, one) for one in (model, ordered))

@@ -29,9 +29,31 @@ class Problem:
     census: Census
     prior: priors.Prior | None = None
     constraints: Callable[[Any], Any] | None = None
+    active: Array | None = None
+    """Of a mixture's components, how many are in use; the rest idle at zero weight. It lets one
+    program serve every number of components."""
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
+
+    @property
+    def num_active(self) -> Any:
+        return self.template.num_components if self.active is None else self.active
+
+    def without_idle(self, per_component: Any) -> Any:
+        """With the last active component's entries in the places of the idle ones."""
+        if self.active is None:
+            return per_component
+        index = jnp.minimum(jnp.arange(self.template.num_components), self.active - 1)
+        return trees.take(per_component, index)
+
+    def start_from(self, shares: Array) -> Any:
+        """A mixture from a soft partition of these rows, which are a sample."""
+        model = self.template._start_from(self.rows, self.without_idle(shares))
+        if self.active is None:
+            return model
+        weights = model.weights * (jnp.arange(len(shares)) < self.active)
+        return model._replace(weights=weights / weights.sum())
 
     def chart(self, model: Any) -> Chart:
         return Chart(model, self.template)

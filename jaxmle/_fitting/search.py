@@ -80,12 +80,11 @@ def seeded_start(problem: Problem, key: Array | None) -> Any:
     """The likeliest of a few partitions, for solvers that do their own climbing."""
     template, sample = problem.template, problem.sample()
     recipes = _recipes(template.num_components, 2 * len(_STARTS), key, sample.dtype)
-    views = seeding.views(template, sample)
+    views, sampled = seeding.views(template, sample), problem.replace(rows=sample)
 
     def start(recipe: seeding.Recipe) -> tuple[Any, Array]:
-        shares = seeding.partition(template, sample, views[recipe.view], recipe)
-        model = template._start_from(sample, shares)
-        value = -problem.replace(rows=sample).loss(model)
+        model = sampled.start_from(seeding.partition(sampled, views[recipe.view], recipe))
+        value = -sampled.loss(model)
         sound = ~soundness.is_unsound(problem, model, sample) & ~jnp.isnan(value)
         return model, jnp.where(sound, value, -jnp.inf)
 
@@ -106,8 +105,8 @@ def _search(
         points, moving = views[recipe.view], recipe.is_move & (best.status != Status.DEGENERATE)
         shares = lax.cond(
             moving,
-            lambda: seeding.move(template, best.model, sample, points, recipe),
-            lambda: seeding.partition(template, sample, points, recipe),
+            lambda: seeding.move(problem, best.model, points, recipe),
+            lambda: seeding.partition(problem, points, recipe),
         )
         bar = jnp.where(best.status == Status.DEGENERATE, -jnp.inf, best.value)
         if validation is not None:
@@ -134,9 +133,9 @@ def _search(
     def unfinished(state: _State) -> Array:
         promising = (state.quiet < _PATIENCE) & (state.total_steps < step_budget)
         wanted = (promising | (state.job < least_jobs)) & problem.census.valid
-        return (state.job < len(recipes.view)) & wanted
+        return (state.job < jnp.where(problem.num_active > 1, len(recipes.view), 1)) & wanted
 
-    start_from = jax.jit(functools.partial(template._start_from, sample))
+    start_from = jax.jit(problem.start_from)
     blank = jnp.zeros((template.num_components, len(sample)), sample.dtype)
     model = trees.zeros_like(jax.eval_shape(start_from, blank))
     nothing = trees.take(_nothing(model), None)
@@ -218,9 +217,9 @@ def _overfit(problem: Problem, found: _Found, size: int) -> Array:
 def _enriched_samples(problem: Problem, size: int, recipe: seeding.Recipe) -> tuple[Rows, Rows]:
     """Two weighted samples that stand for all rows, and hold enough of the rare ones."""
     template, pool = problem.template, problem.rows.sample(max(_POOL_SIZE, 4 * size))
-    plain = pool.sample(size)
-    shares = seeding.partition(template, plain, seeding.views(template, plain)[recipe.view], recipe)
-    pilot = template._start_from(plain, shares)._prepared()
+    plain = problem.replace(rows=pool.sample(size))
+    points = seeding.views(template, plain.rows)[recipe.view]
+    pilot = plain.start_from(seeding.partition(plain, points, recipe))._prepared()
 
     def assess(block: Rows) -> tuple[Array, Array]:
         log_probs, shares = pilot._posterior(block)
@@ -233,7 +232,8 @@ def _enriched_samples(problem: Problem, size: int, recipe: seeding.Recipe) -> tu
     surprise = (pool.mean(log_probs) - log_probs).clip(0, 30 + pool.x.size / len(pool)) ** 4
     terms = (jnp.ones_like(rarity), rarity, surprise)
     importance = sum(
-        share * jnp.nan_to_num(term / pool.mean(term)) for share, term in zip((2, 1, 1), terms)
+        share * jnp.nan_to_num(term / pool.mean(term))
+        for share, term in zip((2, 1, 1), terms, strict=True)
     )
     drawn = pool.sample(2 * size, importance)
     halves = (drawn.take(slice(start, None, 2)) for start in (0, 1))
@@ -268,17 +268,19 @@ def _step_cost(problem: Problem) -> int:
 def _recipes(size: int, num_starts: int | None, key: Array | None, dtype: Any) -> seeding.Recipe:
     """The jobs, stacked: the opening starts, then two moves to each further start."""
     opening = num_starts or _OPENING_STARTS
-    later = 0 if num_starts == 1 or size == 1 else _MAX_JOBS
-    is_move = [False] * (opening if size > 1 else 1) + [job % 3 < 2 for job in range(later)]
+    later = 0 if num_starts == 1 else _MAX_JOBS
+    is_move = [False] * opening + [job % 3 < 2 for job in range(later)]
     is_move = [move for job, move in enumerate(is_move) if move or job < opening or not num_starts]
     table = [
         (_MOVES if move else _STARTS)[is_move[:job].count(move) % len(_STARTS)]
         for job, move in enumerate(is_move)
     ]
-    shape = (len(table), size, seeding.NUM_DRAWS)
+    shape = (size + 1, len(table), seeding.NUM_DRAWS)
     if key is None:
         draws = jnp.asarray(np.random.default_rng(0).random(shape, np.float32), dtype)
     else:
         draws = jax.random.uniform(key, shape, np.float32).astype(dtype)
     moves, view, greedy, reach, refinements, splits = jnp.asarray(np.transpose(table))
-    return seeding.Recipe(moves > 0, view, greedy > 0, reach, refinements, splits > 0, draws)
+    return seeding.Recipe(
+        moves > 0, view, greedy > 0, reach, refinements, splits > 0, draws.swapaxes(0, 1)
+    )

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxmle._core.rows import Rows
 from jaxmle._families.conditioning import impute_means
 from jaxmle._families.moments import centre_and_spread
+from jaxmle._fitting.problem import Problem
 from jaxmle._models.mixture import Mixture, mask_by_labels, posterior
 from jaxmle._numerics import linalg
 
@@ -64,9 +65,9 @@ def views(template: Mixture, sample: Rows) -> Array:
     return jnp.stack([standard if logs is x else standardize(logs)[0], whitened, own])
 
 
-def partition(template: Mixture, sample: Rows, points: Array, recipe: Recipe) -> Array:
+def partition(problem: Problem, points: Array, recipe: Recipe) -> Array:
     """A fresh partition, as responsibilities of shape (K, rows)."""
-    size = template.num_components
+    sample, size = problem.rows, problem.template.num_components
 
     def insert(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         owner, distance = state
@@ -80,7 +81,7 @@ def partition(template: Mixture, sample: Rows, points: Array, recipe: Recipe) ->
         return _nearest(points, _centres(points, members * sample.weight))
 
     blank = jnp.zeros(len(sample), int), jnp.ones(len(sample), points.dtype)
-    owner = lax.fori_loop(0, size, insert, blank)[0]
+    owner = lax.fori_loop(0, problem.num_active, insert, blank)[0]
     if sample.labels is not None:
         # Known rows say which component belongs where.
         known = (sample.labels == jnp.arange(size)[:, None]) * sample.weight
@@ -89,14 +90,16 @@ def partition(template: Mixture, sample: Rows, points: Array, recipe: Recipe) ->
         owner = _nearest(points, _centres(points, members))
     owner = lax.fori_loop(0, recipe.refinements, refine, owner)
     shares = jax.nn.one_hot(owner, size, axis=0, dtype=points.dtype) + _stray(sample)
-    return _admissible(template, sample, shares)
+    return _admissible(problem, shares)
 
 
-def move(template: Mixture, best: Mixture, sample: Rows, points: Array, recipe: Recipe) -> Array:
+def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Array:
     """Drop a component of `best` that others can stand in for, and insert it somewhere else."""
-    size = template.num_components
+    sample = problem.rows
     log_probs = best._prepared()._component_log_probs(sample)
-    dropped = jnp.arange(size) == _expendable(best, log_probs, sample, recipe.draws[-1, 0])
+    dropped = jnp.arange(len(log_probs)) == _expendable(
+        problem, best, log_probs, recipe.draws[1, 0]
+    )
     shares = posterior(jnp.where(dropped, 0, best.weights), log_probs)[1]
     owner = jnp.argmax(shares, 0)
     own_centres = _centres(points, shares * sample.weight)[owner].T
@@ -114,17 +117,18 @@ def move(template: Mixture, best: Mixture, sample: Rows, points: Array, recipe: 
         recipe.splits, side & (owner == owner[home]), _distances(points, seed) < distance
     )
     shares = jnp.where(dropped[:, None], taken + _stray(sample), shares * ~taken + 1e-9)
-    return _admissible(template, sample, shares)
+    return _admissible(problem, shares)
 
 
-def _expendable(best: Mixture, log_probs: Array, sample: Rows, draw: Array) -> Array:
+def _expendable(problem: Problem, best: Mixture, log_probs: Array, draw: Array) -> Array:
     """A component drawn with a preference for those whose loss costs least likelihood."""
     joint = log_probs + jnp.log(best.weights)[:, None]
     is_top = jnp.arange(len(joint))[:, None] == jnp.argmax(joint, 0)
     lead = joint.max(0) - jnp.where(is_top, -jnp.inf, joint).max(0)
-    cost = jnp.sum(is_top * (jnp.nan_to_num(lead).clip(max=1e6) * sample.weight), 1)
+    cost = jnp.sum(is_top * (jnp.nan_to_num(lead).clip(max=1e6) * problem.rows.weight), 1)
+    cost = jnp.where(jnp.arange(len(cost)) < problem.num_active, cost, jnp.inf)
     rank = jnp.sum(cost[:, None] > cost, 1)
-    return jnp.argmin(jnp.abs(rank - jnp.floor(len(joint) * draw**2)))
+    return jnp.argmin(jnp.abs(rank - jnp.floor(problem.num_active * draw**2)))
 
 
 def _draw_seed(
@@ -159,8 +163,9 @@ def _stray(sample: Rows) -> Array:
     return _STRAY_ROWS / jnp.sum(sample.weight > 0, dtype=sample.dtype)
 
 
-def _admissible(template: Mixture, sample: Rows, shares: Array) -> Array:
+def _admissible(problem: Problem, shares: Array) -> Array:
     """Shares that sum to one, and respect labels and the components' supports."""
+    template, sample = problem.template, problem.rows
     if sample.labels is not None:
         known = jnp.exp(mask_by_labels(jnp.zeros_like(shares), sample.labels))
         shares = shares * known + _stray(sample) * ~jnp.any(known * sample.weight > 0, 1)[:, None]

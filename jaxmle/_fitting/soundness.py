@@ -19,19 +19,21 @@ def is_unsound(problem: Problem, model: Any, sample: Rows, counted: Rows | None 
     Args:
         counted: the rows behind the model, if they are not the problem's.
     """
-    template = problem.template
-    unsound = collapse.is_collapsed(model, sample) if template._can_tighten() else jnp.array(False)
+    template, active = problem.template, problem.without_idle(model)
+    unsound = collapse.is_collapsed(active, sample) if template._can_tighten() else jnp.array(False)
     if _is_regularized(problem) or not template._free_spike():
         return unsound
-    if not isinstance(model, Mixture) or model.num_components == 1:
-        return unsound | (problem.census.varied == 0) & (problem.rows.bounds is None)
+    unsound |= (problem.census.varied == 0) & (problem.rows.bounds is None)
+    if not isinstance(model, Mixture):
+        return unsound
     if counted is not None or template.weights is not None or problem.prior is not None:
         rows = sample if counted is None else counted
         counts = jnp.sum(model._prepared()._posterior(rows)[1] * rows.weight, 1)
         counts *= problem.census.count / problem.census.weight if counted is None else 1
     else:
         counts = model.weights * problem.census.count
-    spurious = collapse.is_spurious(model, counts, sample)
+    spurious = collapse.is_spurious(active, problem.without_idle(counts), sample)
+    spurious &= problem.num_active > 1
     if sample.labels is not None:
         # With every label known, each component is an ordinary fit to its own rows.
         spurious &= jnp.any(sample.labels < 0)
@@ -51,7 +53,7 @@ def lacks_distinct_rows(problem: Problem, sample: Rows) -> Array:
     def strike_out_one_value(_: int, left: Array) -> Array:
         return left & jnp.any(table != table[jnp.argmax(left)], 1)
 
-    return ~lax.fori_loop(1, template.num_components, strike_out_one_value, sample.weight > 0).any()
+    return ~lax.fori_loop(1, problem.num_active, strike_out_one_value, sample.weight > 0).any()
 
 
 def _has_free(template: Any) -> bool:

@@ -179,10 +179,7 @@ class OfComponents(OfParts):
     def estimate(self, model: Any, template: Any, statistics: Statistics) -> Any:
         counts = jnp.maximum(statistics.counts, 0)
         new = super().estimate(model, template, statistics.components)
-        if not template._free_spike():
-            # A component that has lost all its rows stays where it was.
-            keep = lambda old, new, count: trees.where(count > 0, new, old)  # noqa: E731
-            new = new._replace(components=model._each(keep, self.size, new.components, counts))
+        new = new._replace(components=model._each(_unless_empty, self.size, new.components, counts))
         divisors = getattr(statistics.components, "divisor", counts)
         return new._fill(weights=counts / counts.sum())._tied(template, divisors, model)
 
@@ -192,9 +189,11 @@ class OfComponents(OfParts):
             jnp.sqrt(model.weights),
         )
         if model._stacked:
-            weighted = [(changes * roots[:, None]).ravel()]
+            weighted = [jnp.where(roots[:, None] > 0, changes * roots[:, None], 0).ravel()]
         else:
-            weighted = [change * root for change, root in zip(changes, roots, strict=True)]
+            weighted = [
+                jnp.where(r > 0, change * r, 0) for change, r in zip(changes, roots, strict=True)
+            ]
         return jnp.concatenate([root_change(model.weights, new.weights), *weighted])
 
     def pseudo_statistics(self, model: Any, prior: Mapping[str, Any]) -> Statistics | None:
@@ -287,6 +286,11 @@ def _surrogate(anchor: Any, block: Rows) -> Any:
         return of_weights + weighted_sum(weights, model._component_log_probs(block))
 
     return expected
+
+
+def _unless_empty(old: Any, new: Any, count: Array) -> Any:
+    """A component without rows stays where it is."""
+    return trees.where(count > 0, new, old)
 
 
 def _if_any(rows: Rows, statistics: Statistics) -> Statistics:

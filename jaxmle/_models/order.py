@@ -26,10 +26,15 @@ def rotated(mixture: M, shift: Array) -> M:
     return permuted(mixture, jnp.roll(jnp.arange(mixture.num_components), shift))
 
 
-def canonical_order(mixture: Mixture) -> Array:
-    """Ascending in the location or mean; ties are broken by the parameters, then the weights."""
+def canonical_order(mixture: Mixture, first: Array | int | None = None) -> Array:
+    """Ascending in the location or mean; ties are broken by the parameters, then the weights.
+
+    Args:
+        first: how many components to sort; the others stay behind them.
+    """
     keys = jax.vmap(sort_keys)(mixture.components)
-    keys = jnp.concatenate([keys, mixture.weights[:, None]], axis=1).T
+    behind = jnp.arange(len(keys)) >= (len(keys) if first is None else first)
+    keys = jnp.column_stack([behind, keys, mixture.weights]).T
     # Ranks from comparisons compile faster than a sort on many keys.
     before = jnp.sign(jnp.nan_to_num(keys[:, :, None] - keys[:, None, :]))
     decisive = jnp.take_along_axis(before, jnp.argmax(before != 0, 0)[None], 0)[0]
