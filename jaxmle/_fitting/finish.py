@@ -62,6 +62,11 @@ def in_canonical_order(problem: Problem, model: Any) -> Any:
     if not isinstance(model, Mixture) or not model._stacked or problem.rows.labels is not None:
         return model
     ordered = order.permuted(model, order.canonical_order(model, problem.num_active))
+    return relabelled(problem, model, ordered)
+
+
+def relabelled(problem: Problem, model: Any, ordered: Any) -> Any:
+    """`ordered`, the same mixture in another order, if the held values and the prior allow it."""
     slots = zip(problem.template._slots(), model._slots(), ordered._slots(), strict=True)
     same = [jnp.all(a.value == b.value) for given, a, b in slots if given.value is not None]
     before, after = (priors.log_prior(problem.prior, one) for one in (model, ordered))

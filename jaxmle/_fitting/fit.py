@@ -1,5 +1,6 @@
 """`fit`: read the arguments, choose a solver, and report."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxmle._core import intake, validation
+from jaxmle._core import intake
 from jaxmle._core.distribution import Estimator
 from jaxmle._core.guards import require_complete
 from jaxmle._core.rows import Rows
@@ -25,12 +26,11 @@ from jaxmle._fitting import (
     search,
     updates,
 )
-from jaxmle._fitting.problem import Outcome, Problem, Settings
+from jaxmle._fitting.problem import Outcome, Problem, Settings, pose
 from jaxmle._fitting.result import Fit, Model
 from jaxmle._fitting.solvers import EM, Lagrangian, Minibatch, Newton, Solver
 from jaxmle._models import order
 from jaxmle._models.mixture import Mixture
-from jaxmle._numerics import trees
 from jaxmle._numerics.status import Status, is_converged
 
 
@@ -93,7 +93,8 @@ def fit(
         messages.report(
             result, rows, constrained=constraints is not None, started=start is not None
         )
-    return result
+    # Trials that differ by row were moved into the rows; the template keeps them for later calls.
+    return result if rows.trials is None else dataclasses.replace(result, template=model)
 
 
 @functools.partial(jax.jit, static_argnames="solver")
@@ -106,12 +107,8 @@ def fit_rows(
     solver: Solver | None,
 ) -> Fit[Model]:
     """The compiled core, which never raises for the values that it is given."""
-    given = template
     with jax.default_matmul_precision("highest"):
-        template, prior, constraints = trees.cast((template, prior, constraints), rows.dtype)
-        rows = validation.settle(template, rows)
-        census = validation.take_census(template, lax.stop_gradient(rows))
-        problem = Problem(template, rows, census, prior, constraints)
+        problem = pose(template, rows, prior, constraints)
         frozen, settings = lax.stop_gradient((problem, settings))
         if settings.start is not None:
             require_complete(settings.start)
@@ -128,13 +125,14 @@ def fit_rows(
 
     model = frozen.chart(model).map(lambda slot: unless_invalid(slot.value))
     values = jax.tree.map(unless_invalid, (outcome.log_likelihood, outcome.multipliers))
-    known = lax.stop_gradient(derivatives.Estimates(model, values[0], census.weight, values[1]))
+    known = lax.stop_gradient(
+        derivatives.Estimates(model, values[0], problem.census.weight, values[1])
+    )
     model, log_likelihood, weight, multipliers = derivatives.attach(
         known, problem, is_converged(status)
     )
-    return Fit(
-        model, given, log_likelihood, status, outcome.num_steps, num_params, weight, multipliers
-    )
+    counts = outcome.num_steps, num_params, weight
+    return Fit(model, template, log_likelihood, status, *counts, multipliers, prior is not None)
 
 
 def _solve(problem: Problem, solver: Solver | None, settings: Settings) -> Outcome:

@@ -11,7 +11,7 @@ from jax import Array
 from jaxmle._core.chart import Chart
 from jaxmle._core.likelihood import total_log_likelihood
 from jaxmle._core.rows import Rows
-from jaxmle._core.validation import Census
+from jaxmle._core.validation import Census, settle, take_census
 from jaxmle._fitting import priors
 from jaxmle._numerics import trees
 from jaxmle._numerics.curvature import Basis
@@ -85,14 +85,26 @@ class Problem:
 
     def basis(self, model: Any) -> Basis | None:
         """For models with covariates, whose offsets and scales make the Hessian ill-conditioned."""
-        chart = self.chart(model)
         has_covariates = self.rows.covariates is not None or model._keeps_integers
-        if not has_covariates or not 1 < chart.size <= _MAX_WHITENED_SIZE:
+        return self.score_basis(model) if has_covariates else None
+
+    def score_basis(self, model: Any) -> Basis | None:
+        """Directions in which the rows' gradients are uncorrelated, unless there are too many."""
+        chart = self.chart(model)
+        if not 1 < chart.size <= _MAX_WHITENED_SIZE:
             return None
         sample = self.sample()
         scores = jax.jacfwd(lambda step: chart.move(step)._log_probs(sample))(chart.zero)
         shares = jnp.sqrt(sample.weight / sample.weight.sum())
         return Basis.from_scores(jax.lax.stop_gradient(scores * shares[:, None]))
+
+
+def pose(template: Any, rows: Rows, prior: Any = None, constraints: Any = None) -> Problem:
+    """The problem for rows as `intake.read` gives them, all in their dtype."""
+    template, prior, constraints = trees.cast((template, prior, constraints), rows.dtype)
+    rows = settle(template, rows)
+    census = take_census(template, jax.lax.stop_gradient(rows))
+    return Problem(template, rows, census, prior, constraints)
 
 
 class Settings(NamedTuple):

@@ -36,6 +36,8 @@ class Fit(Generic[Model]):
     """The sum of the weights."""
     multipliers: Array | None
     """From `Lagrangian()`: one for each simplex, then one for each residual of `constraints`."""
+    has_prior: bool = dataclasses.field(default=False, metadata={"static": True})
+    """Whether the estimate is the mode of a posterior."""
 
     @property
     def converged(self) -> Array:
