@@ -1,10 +1,15 @@
 """Special functions whose values and derivatives stay accurate in float32."""
 
 from jaxmle._numerics.special.bessel import log_i0e
+from jaxmle._numerics.special.densities import (
+    beta_log_density,
+    binomial_log_mass,
+    gamma_log_density,
+    negative_binomial_log_mass,
+    poisson_log_mass,
+)
 from jaxmle._numerics.special.deviance import (
     binomial_deviance,
-    gamma_deviance,
-    negative_binomial_deviance,
     poisson_deviance,
 )
 from jaxmle._numerics.special.incomplete import (
@@ -34,17 +39,18 @@ from jaxmle._numerics.special.stirling import (
     log_factorial_bend,
     log_factorial_remainder,
     log_gamma_ratio,
-    log_gamma_remainder,
     log_minus_digamma,
     stirling_error,
 )
 
 __all__ = [
+    "beta_log_density",
     "binomial_deviance",
+    "binomial_log_mass",
     "bounded_exp",
     "elementwise",
     "expm1_over",
-    "gamma_deviance",
+    "gamma_log_density",
     "log1mexp",
     "log1mexp_exp",
     "log1p_over",
@@ -54,7 +60,6 @@ __all__ = [
     "log_factorial_bend",
     "log_factorial_remainder",
     "log_gamma_ratio",
-    "log_gamma_remainder",
     "log_gammainc",
     "log_gammaincc",
     "log_i0e",
@@ -62,8 +67,9 @@ __all__ = [
     "log_ndtr",
     "log_ratio",
     "log_sigmoid",
-    "negative_binomial_deviance",
+    "negative_binomial_log_mass",
     "poisson_deviance",
+    "poisson_log_mass",
     "stirling_error",
     "student_log_cdf",
     "student_log_density",

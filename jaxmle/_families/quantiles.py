@@ -1,0 +1,30 @@
+"""Locations and spreads that heavy tails do not upset, for starts."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmle._core.rows import Rows
+
+
+def quantiles(rows: Rows, values: Array, levels: tuple[float, ...]) -> Array:
+    """Weighted quantiles of one value per row; midway where a level falls between two values."""
+    values, weight = jax.lax.sort((values, rows.weight), num_keys=1)
+    below = jnp.cumsum(weight)
+    targets = below[-1] * jnp.asarray(levels, below.dtype)[:, None]
+    lower, upper = values[jnp.argmax(below >= targets, 1)], values[jnp.argmax(below > targets, 1)]
+    return lower + (upper - lower) / 2
+
+
+def mean_deviation(rows: Rows, values: Array, centre: Array) -> Array:
+    """The mean distance from `centre`; for constant values, some positive number."""
+    deviation = rows.sum(jnp.abs(values - centre)) / rows.weight.sum()
+    return jnp.where(deviation > 0, deviation, jnp.where(centre == 0, 1, jnp.abs(centre)))
+
+
+def median_and_spread(rows: Rows, values: Array, loc: Array | None) -> tuple[Array, Array]:
+    """The median, or `loc` if that is held, and a positive typical distance from it."""
+    lower, median, upper = quantiles(rows, values, (0.25, 0.5, 0.75))
+    centre = median if loc is None else loc
+    spread = jnp.maximum((upper - lower) / 2, jnp.abs(median - centre))
+    return centre, jnp.where(spread > 0, spread, mean_deviation(rows, values, centre))

@@ -1,0 +1,71 @@
+"""Student's t distribution."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmle._core import domains
+from jaxmle._core.distribution import Distribution
+from jaxmle._core.domains import Shape
+from jaxmle._core.node import parameter
+from jaxmle._core.rows import Rows
+from jaxmle._families import draws
+from jaxmle._families.quantiles import median_and_spread
+from jaxmle._numerics import special
+from jaxmle._numerics.scaling import divide
+
+START_DF = 4.0
+
+
+class StudentT(Distribution):
+    """Student's t with `df` degrees of freedom, moved to `loc` and stretched by `scale`.
+
+    An infinite `df` is the normal, and is the estimate for data with tails no heavier than a
+    normal's. Newton's method starts from the quartiles.
+    """
+
+    df: Array = parameter(domains.positive_or_infinite)
+    loc: Array = parameter(domains.real)
+    scale: Array = parameter(domains.positive)
+
+    _spike = ("loc", "scale")
+
+    def log_prob(self, x: Array) -> Array:
+        return special.student_log_density(self.df, self._standardize(x)) - jnp.log(self.scale)
+
+    def log_cdf(self, x: Array) -> Array:
+        return special.student_log_cdf(self.df, self._standardize(x))
+
+    def log_sf(self, x: Array) -> Array:
+        return special.student_log_sf(self.df, self._standardize(x))
+
+    def sample(self, key: Array, shape: Shape = ()) -> Array:
+        (gamma_key, normal_key), shape = jax.random.split(key), shape + self._batch_shape
+        stretch = jnp.exp(-draws.log_unit_gamma(gamma_key, self.df / 2, shape, self._dtype) / 2)
+        return self.loc + self.scale * stretch * jax.random.normal(normal_key, shape, self._dtype)
+
+    @property
+    def mean(self) -> Array:
+        return jnp.broadcast_to(jnp.where(self.df > 1, self.loc, jnp.nan), self._batch_shape)
+
+    @property
+    def variance(self) -> Array:
+        return jnp.broadcast_to(self.scale**2 * standard_variance(self.df), self._batch_shape)
+
+    def _standardize(self, x: Array) -> Array:
+        return divide(x - self.loc, self.scale)
+
+    def _start(self, rows: Rows) -> Self:
+        loc, spread = median_and_spread(rows, rows.x, self.loc)
+        # The upper quartile of the standard t is near 0.75 for all but the heaviest tails.
+        return self._fill(df=jnp.full_like(spread, START_DF), loc=loc, scale=spread / 0.75)
+
+    def _width(self, rows: Rows) -> tuple[Array, Array]:
+        return self.loc[None], self.scale[None]
+
+
+def standard_variance(df: Array) -> Array:
+    """Infinite for 1 < df ≤ 2, and undefined below."""
+    return jnp.where(df > 2, 1 + 2 / (df - 2), jnp.where(df > 1, jnp.inf, jnp.nan))
