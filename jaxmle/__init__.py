@@ -37,6 +37,7 @@ from jaxmle._fitting.result import Fit
 from jaxmle._fitting.solvers import EM, Lagrangian, Minibatch, Newton
 from jaxmle._models.gaussian_mixture import GaussianMixture
 from jaxmle._models.independent import Independent
+from jaxmle._models.likelihood import Likelihood
 from jaxmle._models.mixture import Mixture
 from jaxmle._models.regression import Regression
 from jaxmle._models.truncated import Truncated
@@ -64,6 +65,7 @@ __all__ = [
     "Independent",
     "Lagrangian",
     "Laplace",
+    "Likelihood",
     "LogNormal",
     "Logistic",
     "Minibatch",

@@ -61,7 +61,7 @@ def explain_collinear(rows: Rows, with_intercept: bool) -> str | None:
             continue
         column = f"Column {index - with_intercept} of covariates"
         others = _prominent(shares[with_intercept:], 1e-3) if norms[index] else []
-        if not others or np.ptp(design[:, index]) == 0 and with_intercept:
+        if not others or (np.ptp(design[:, index]) == 0 and with_intercept):
             return f"{column} is constant, and the intercept is separate. Drop it, {remedy}"
         return (
             f"{column} is collinear with {_columns(others)}, to {rows.dtype} precision. Drop it, "

@@ -15,8 +15,8 @@ from jaxmle._core.intervals import log_mass
 from jaxmle._core.node import constant, show
 from jaxmle._core.rows import Rows
 from jaxmle._families import draws
-from jaxmle._models.composite import Composite
 from jaxmle._models.bisection import first_true
+from jaxmle._models.composite import Composite
 
 
 class Truncated(Distribution):
