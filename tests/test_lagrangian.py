@@ -12,6 +12,9 @@ from scipy import optimize
 from jaxmle import ConvergenceWarning, FitError, Status, solve_lagrangian
 from jaxmle._numerics.lagrangian import minimize_constrained
 
+# These programs run once, so optimizing them costs more than it saves.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
 
 def total(probs):
     return probs.sum() - 1
@@ -21,8 +24,8 @@ def categorical_nll(counts, probs):
     return -jnp.sum(counts * jnp.log(probs))
 
 
-def solve_counts(counts, start, **options):
-    return solve_lagrangian(Partial(categorical_nll, counts), total, start, lower=0, **options)
+def solve_counts(counts, start):
+    return solve_lagrangian(Partial(categorical_nll, counts), total, start, lower=0)
 
 
 def assert_proportions(result, counts):
@@ -39,7 +42,7 @@ def test_count_tables_from_any_start_under_vmap(dtype):
     near = (tables + 0.5) / (tables + 0.5).sum(1, keepdims=True)
     starts = [np.full_like(tables, 0.2), near, rng.normal(size=tables.shape), 0 * tables]
     counts = np.tile(tables, (len(starts), 1)).astype(dtype)
-    result = jax.vmap(solve_counts)(counts, np.vstack(starts).astype(dtype))
+    result = quick_jit(jax.vmap(solve_counts))(counts, np.vstack(starts).astype(dtype))
     assert result.params.dtype == dtype
     assert_proportions(result, counts)
 
@@ -156,14 +159,14 @@ def padded(constraints, x):
     return jnp.array(residuals + [0] * (3 - len(residuals)), x.dtype)
 
 
-@functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+@quick_jit
 def solve_row(row, start, lower, scales, tol):
     """One compiled solver serves the whole table."""
     objectives = [problem[0] for problem in TABLE.values()]
     constraints = [functools.partial(padded, problem[1]) for problem in TABLE.values()]
     return minimize_constrained(
-        lambda x: scales[0] * jax.lax.switch(row, objectives, x),
-        lambda x: scales[1] * jax.lax.switch(row, constraints, x),
+        jax.jit(lambda x: scales[0] * jax.lax.switch(row, objectives, x)),
+        jax.jit(lambda x: scales[1] * jax.lax.switch(row, constraints, x)),
         start,
         lower,
         tol=tol,
@@ -240,7 +243,7 @@ def test_derivatives_through_closures_spare_pinned_parameters_and_failed_lanes()
         return jnp.append(result.params, result.multipliers)
 
     lanes = jax.jit(jax.vmap(outputs, (None, 0, None)))
-    good, failed = jax.jit(jax.jacrev(lanes))(np.array([3.0, 0, 1]), np.array([1.0, -1]), 1)
+    good, failed = quick_jit(jax.jacrev(lanes))(np.array([3.0, 0, 1]), np.array([1.0, -1]), 1)
     expected = np.array([[1, 0, -3], [0, 0, 0], [-1, 0, 3], [16, 0, 16]]) / 16
     assert_allclose(good, expected, atol=1e-6)
     assert_array_equal(failed, 0)
@@ -254,7 +257,7 @@ def test_second_derivatives_and_a_moving_bound(x64):
         )
         return found.params[1]
 
-    assert_allclose(jax.jit(jax.hessian(height))(0.6), 0.8**-3, rtol=1e-12)
+    assert_allclose(quick_jit(jax.hessian(height))(0.6), 0.8**-3, rtol=1e-12)
 
 
 def test_eager_calls_compile_once_and_report_their_status():
