@@ -3,6 +3,7 @@
 from jaxmle import domains
 from jaxmle._analysis.identifiability import diagnose, equivalent, simplify
 from jaxmle._analysis.labelling import align, canonicalize
+from jaxmle._analysis.selection import Selection, select
 from jaxmle._core.censored import Censored
 from jaxmle._core.chart import unconstrain
 from jaxmle._core.distribution import Distribution
@@ -79,6 +80,7 @@ __all__ = [
     "NormalInverseWishart",
     "Poisson",
     "Regression",
+    "Selection",
     "Status",
     "StudentT",
     "Truncated",
@@ -95,6 +97,7 @@ __all__ = [
     "log_likelihood",
     "nll",
     "parameter",
+    "select",
     "simplify",
     "solve_lagrangian",
     "static",

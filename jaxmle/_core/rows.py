@@ -100,14 +100,16 @@ class Rows:
             )
             return drawn.replace(x=drawn.x[0], weight=drawn.weight / drawn.x[1])
         if len(self) <= size:
-            return clean(self)
+            # XLA would spend seconds folding sums of constant weights.
+            return (rows := clean(self)).replace(weight=jax.lax.optimization_barrier(rows.weight))
         if self.weight is None:
             total, index = len(self), (_strata(size) * len(self)).astype(int)
         else:
             cumulative = jnp.cumsum(self.weight)
             total = cumulative[-1]
             index = jnp.searchsorted(cumulative, _strata(size).astype(total.dtype) * total, "right")
-        return clean(self.take(index)).replace(weight=jnp.full(size, total / size, self.dtype))
+        weight = jax.lax.optimization_barrier(jnp.full(size, total / size, self.dtype))
+        return clean(self.take(index)).replace(weight=weight)
 
     def _cleaner(self, valid: Array | None = None) -> Callable[[Self], Self]:
         """What gives a block its weights, and hides whatever rows of zero weight hold."""

@@ -12,6 +12,7 @@ from jaxmle._core.distribution import Distribution, Estimator
 from jaxmle._core.domains import Shape
 from jaxmle._core.node import parameter
 from jaxmle._core.rows import Rows
+from jaxmle._families.beta import Beta
 from jaxmle._families.proportions import log_ratio, proportion, root_change
 
 
@@ -65,7 +66,5 @@ class Bernoulli(Distribution):
         return root_change(old, new)
 
     def _pseudo_statistics(self, prior: Mapping[str, Any]) -> Outcomes | None:
-        from jaxmle._families.beta import Beta
-
         beta = prior.get("probs")
         return Outcomes(beta.alpha - 1, beta.beta - 1) if isinstance(beta, Beta) else None

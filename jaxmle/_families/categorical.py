@@ -13,6 +13,7 @@ from jaxmle._core.distribution import Distribution, Estimator
 from jaxmle._core.domains import Shape
 from jaxmle._core.node import parameter, static
 from jaxmle._core.rows import Rows
+from jaxmle._families.dirichlet import Dirichlet
 from jaxmle._families.proportions import log_ratio, root_change
 
 _MAX_COMPARED = 32
@@ -82,8 +83,6 @@ class Categorical(Distribution):
         return root_change(self.probs, other.probs)
 
     def _pseudo_statistics(self, prior: Mapping[str, Any]) -> Array | None:
-        from jaxmle._families.dirichlet import Dirichlet
-
         dirichlet = prior.get("probs")
         return dirichlet.concentration - 1 if isinstance(dirichlet, Dirichlet) else None
 

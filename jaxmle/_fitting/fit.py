@@ -84,7 +84,7 @@ def fit(
     """
     data = {"covariates": covariates, "offset": offset, "labels": labels, "missing": missing}
     template, rows = intake.read(model, x, sample_weight=sample_weight, **data)
-    _check_request(template, solver, constraints, tol, max_steps)
+    check_request(template, solver, constraints, tol, max_steps)
     prior = priors.read_prior(prior, template)
     constraints = priors.as_pytree(constraints, "constraints")
     settings = Settings(template._read_start(start), key, tol, max_steps)
@@ -105,10 +105,11 @@ def fit_rows(
     constraints: Callable[[Model], Any] | None,
     settings: Settings,
     solver: Solver | None,
+    active: int | None = None,
 ) -> Fit[Model]:
     """The compiled core, which never raises for the values that it is given."""
     with jax.default_matmul_precision("highest"):
-        problem = pose(template, rows, prior, constraints)
+        problem = pose(template, rows, prior, constraints).replace(active=active)
         frozen, settings = lax.stop_gradient((problem, settings))
         if settings.start is not None:
             require_complete(settings.start)
@@ -186,7 +187,7 @@ def _default_start(problem: Problem, solver: Solver | None, settings: Settings) 
     return order.rotated(start, jnp.argmax(misfits <= 1.001 * misfits.min()))
 
 
-def _check_request(template: Any, solver: Any, constraints: Any, tol: Any, max_steps: Any) -> None:
+def check_request(template: Any, solver: Any, constraints: Any, tol: Any, max_steps: Any) -> None:
     if not any(slot.is_free for slot in template._slots()):
         raise ValueError(
             f"Every parameter of this {type(template).__name__} is given, and so held. Leave out "

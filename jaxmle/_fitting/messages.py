@@ -18,15 +18,8 @@ _INSPECTED_ROWS = 2**16
 
 def report(fit: Fit[Any], rows: Rows, *, constrained: bool, started: bool) -> None:
     status = int(fit.status)
-    if status <= Status.BOUNDARY:
-        return
-    if status == Status.MAX_STEPS:
-        warnings.warn(
-            f"The fit had not converged after {int(fit.num_steps):,} steps, and is the best "
-            "iterate. Raise max_steps, or go on from it with start=fit.model.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+    if status <= Status.MAX_STEPS:
+        warn_if_unfinished(fit, stacklevel=4)
         return
     fit, rows = lax.stop_gradient((fit, rows))
     rows = validation.settle(fit.template, rows)
@@ -36,6 +29,16 @@ def report(fit: Fit[Any], rows: Rows, *, constrained: bool, started: bool) -> No
         cause = explain_degenerate(fit, rows.sample(_INSPECTED_ROWS))
         raise FitError(f"{type(fit.model).__name__} has no finite maximum on these data. {cause}")
     raise FitError(_explain_failure(fit, constrained, started))
+
+
+def warn_if_unfinished(fit: Fit[Any], stacklevel: int = 3) -> None:
+    if int(fit.status) == Status.MAX_STEPS:
+        warnings.warn(
+            f"The fit had not converged after {int(fit.num_steps):,} steps, and is the best "
+            "iterate. Raise max_steps, or go on from it with start=fit.model.",
+            ConvergenceWarning,
+            stacklevel=stacklevel,
+        )
 
 
 def explain_degenerate(fit: Fit[Any], sample: Rows) -> str:

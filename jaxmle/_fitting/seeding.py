@@ -3,7 +3,7 @@
 Both insert components the way k-means++ does, so they know no family.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,36 +13,20 @@ from jaxmle._core.rows import Rows
 from jaxmle._families.conditioning import impute_means
 from jaxmle._families.moments import centre_and_spread
 from jaxmle._fitting.problem import Problem
+from jaxmle._fitting.recipes import Recipe
 from jaxmle._models.mixture import Mixture, mask_by_labels, posterior
-from jaxmle._numerics import linalg
+from jaxmle._numerics import linalg, trees
 
-NUM_DRAWS = 6
-"""Uniform numbers per inserted component."""
-
+_NUM_SEEDS = 6
+_CUT_PLACES = (0.5, 0.6, 0.7, 0.8)
 _MAX_WHITENED_COLUMNS = 128
 _STRAY_ROWS = 0.1
 """How many rows' worth of the whole sample a new component gets, so that none starts singular."""
 
 
-class Recipe(NamedTuple):
-    """How to make one partition."""
-
-    is_move: Array
-    view: Array
-    """An index into `views`."""
-    greedy: Array
-    """Whether to take the best of several candidate rows, and not the first."""
-    reach: Array
-    """The power of its squared distance by which a row is drawn; 0 draws any row."""
-    refinements: Array
-    """Rounds of k-means."""
-    splits: Array
-    """For a move: whether to halve the drawn row's component, and not to take its neighbours."""
-    draws: Array
-
-
-def views(template: Mixture, sample: Rows) -> Array:
+def views(problem: Problem) -> Array:
     """Three geometries, (3, columns, rows): standardized, whitened, and the data's own."""
+    template, sample = problem.template, problem.rows
     x = sample.x.reshape(len(sample), -1)
     x = impute_means(sample.replace(x=x)) if sample.marginalize else x
     logs = x
@@ -93,54 +77,86 @@ def partition(problem: Problem, points: Array, recipe: Recipe) -> Array:
     return _admissible(problem, shares)
 
 
-def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Array:
-    """Drop a component of `best` that others can stand in for, and insert it somewhere else."""
+def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> tuple[Array, Array]:
+    """Drop a component of `best` that others can stand in for, and split another in two.
+
+    Returns the responsibilities, and a guess at the log-likelihood that the split gains.
+    """
     sample = problem.rows
     log_probs = best._prepared()._component_log_probs(sample)
-    dropped = jnp.arange(len(log_probs)) == _expendable(
-        problem, best, log_probs, recipe.draws[1, 0]
-    )
+    dropped = jnp.arange(len(log_probs)) == _expendable(problem, best, log_probs, recipe.draws[1])
     shares = posterior(jnp.where(dropped, 0, best.weights), log_probs)[1]
-    owner = jnp.argmax(shares, 0)
-    own_centres = _centres(points, shares * sample.weight)[owner].T
-    distance = jnp.sum((points - own_centres) ** 2, 0)
-    seed = _draw_seed(points, sample.weight, distance, recipe.draws[0], recipe, False)
+    owner, weights = jnp.argmax(shares, 0), shares * sample.weight
 
-    def refine(_: Array, seed: Array) -> Array:
-        taken = _distances(points, seed) < distance
-        return _centres(points, (taken * sample.weight)[None])[0]
+    # Rows are drawn without their weights, which a sample gives least of to the rare ones.
+    fit = log_probs.max(0)
+    misfit = sample.mean(fit) - fit
+    mass = (sample.weight > 0) * (1 + recipe.far * misfit.clip(0, 100) ** 2)
+    seeds = _draw(mass, recipe.draws[0])
+    gains, sides = jax.vmap(_cut, (None, 0, 1))(points, weights[owner[seeds]], points[:, seeds])
+    choice = jnp.where(recipe.greedy, jnp.argmax(gains), 0)
+    seed, home = points[:, seeds[choice]], owner[seeds[choice]]
 
-    home = jnp.argmin(_distances(points, seed))
-    seed = lax.fori_loop(0, recipe.refinements, refine, seed)
-    side = linalg.matmul(seed - own_centres[:, home], points - own_centres) > 0
-    taken = jnp.where(
-        recipe.splits, side & (owner == owner[home]), _distances(points, seed) < distance
-    )
+    own_centres = _centres(points, weights)[owner].T
+    half = linalg.matmul(seed - own_centres[:, seeds[choice]], points - own_centres) > 0
+    nearer = _distances(points, seed) < jnp.sum((points - own_centres) ** 2, 0)
+    taken = jnp.where(recipe.greedy, sides[choice], half) & (owner == home)
+    taken = jnp.where(recipe.splits, taken, nearer)
     shares = jnp.where(dropped[:, None], taken + _stray(sample), shares * ~taken + 1e-9)
-    return _admissible(problem, shares)
+    return _admissible(problem, shares), gains[choice]
 
 
-def _expendable(problem: Problem, best: Mixture, log_probs: Array, draw: Array) -> Array:
-    """A component drawn with a preference for those whose loss costs least likelihood."""
+def _cut(points: Array, weight: Array, seed: Array) -> tuple[Array, Array]:
+    """Part the rows around `seed` from the rest of their component by a plane.
+
+    The gain is that of two normals over one, across the plane. Unlike the gain of k-means, it is
+    negative for a component that is one cluster already, however heavy.
+    """
+
+    def refine(state: tuple[Array, Array, Array], place: Array) -> tuple[Any, None]:
+        centres, best_gain, best_side = state
+        direction = centres[0] - centres[1]
+        position = linalg.matmul(direction, points - centres[1][:, None]) / (direction @ direction)
+        side = position > place
+        parts = jnp.stack([side, ~side, jnp.ones_like(side)]) * weight
+        counts = parts.sum(1)
+        means = linalg.matmul(parts, position) / counts
+        variances = jnp.sum(parts * (position - means[:, None]) ** 2, 1) / counts
+        # As if each part held one more row of the whole, so that no tie or single row wins.
+        variances += variances[2] * jnp.sum(parts * weight, 1) / counts**2
+        scores = counts * jnp.log(counts / counts[2] * lax.rsqrt(variances))
+        gain = scores[0] + scores[1] - scores[2]
+        best = trees.where(gain > best_gain, (gain, side), (best_gain, best_side))
+        return (_centres(points, parts[:2]), *best), None
+
+    centres = jnp.stack([seed, _centres(points, weight)])
+    start = centres, jnp.full((), -jnp.inf, points.dtype), jnp.zeros(len(weight), bool)
+    return lax.scan(refine, start, jnp.asarray(_CUT_PLACES, points.dtype))[0][1:]
+
+
+def _expendable(problem: Problem, best: Mixture, log_probs: Array, draws: Array) -> Array:
+    """A component drawn with a preference for those that explain little, in all or per row."""
     joint = log_probs + jnp.log(best.weights)[:, None]
     is_top = jnp.arange(len(joint))[:, None] == jnp.argmax(joint, 0)
     lead = joint.max(0) - jnp.where(is_top, -jnp.inf, joint).max(0)
     cost = jnp.sum(is_top * (jnp.nan_to_num(lead).clip(max=1e6) * problem.rows.weight), 1)
+    cost = jnp.where(draws[1] < 0.7, jnp.nan_to_num(cost / best.weights), cost)
     cost = jnp.where(jnp.arange(len(cost)) < problem.num_active, cost, jnp.inf)
     rank = jnp.sum(cost[:, None] > cost, 1)
-    return jnp.argmin(jnp.abs(rank - jnp.floor(problem.num_active * draw**2)))
+    return jnp.argmin(jnp.abs(rank - jnp.floor((problem.num_active + 1) ** draws[0] ** 1.5 - 1)))
+
+
+def _draw(mass: Array, draws: Array) -> Array:
+    cumulative = jnp.cumsum(mass)
+    return jnp.sum(cumulative <= draws[:, None] * cumulative[-1], 1)
 
 
 def _draw_seed(
     points: Array, weight: Array, distance: Array, draws: Array, recipe: Recipe, first: Array | bool
 ) -> Array:
     """A row, drawn by its distance from the centres there are."""
-    relative = distance / distance.max()
-    mass = jnp.where(
-        recipe.reach == 0, distance > 0, jnp.where(recipe.reach == 1, relative, relative**2)
-    )
-    cumulative = jnp.cumsum(weight * mass)
-    candidates = points[:, jnp.sum(cumulative <= draws[:, None] * cumulative[-1], 1)].T
+    mass = jnp.where(recipe.far, distance, distance > 0)
+    candidates = points[:, _draw(weight * mass, draws[:_NUM_SEEDS])].T
     gains = jnp.sum(weight * (distance - _distances(points, candidates)).clip(0), -1)
     return candidates[jnp.where(recipe.greedy & ~jnp.asarray(first), jnp.argmax(gains), 0)]
 

@@ -17,7 +17,7 @@ from jaxmle._numerics.descent import Limits, value_noise
 from jaxmle._numerics.status import Status
 
 _FIRST, _SECOND, _LEAP, _LANDING = range(4)
-_STALL_STEPS = 12
+_STALL_STEPS = 4
 _MAX_HALVINGS = 12
 
 
@@ -107,7 +107,7 @@ def climb(
         point, step = trees.where(accept, (state.trial, step), (point, previous))
         squared = jnp.sum(step.change**2)
         progress = _next_progress(state.progress, step.value, squared)
-        stalled = (progress.stalls >= _STALL_STEPS + cycle.slowness / 8) | (broken & sound)
+        stalled = (progress.stalls >= _STALL_STEPS + cycle.slowness / 2) | (broken & sound)
         converged = _converged(step, cycle.slowness, stalled, limits)
         status = jnp.where(
             converged, Status.CONVERGED, jnp.where(broken, Status.DEGENERATE, Status.MAX_STEPS)
@@ -164,7 +164,8 @@ def _next_progress(progress: _Progress, value: Array, squared_change: Array) -> 
 def _converged(step: Step, slowness: Array, stalled: Array, limits: Limits) -> Array:
     """The way that is left, in standard errors, is the change times the root of the slowness."""
     squared, eps, size = jnp.sum(step.change**2), jnp.finfo(step.value.dtype).eps, step.change.size
-    close = squared * slowness <= limits.tol**2 / limits.count
+    # Rounding grows with the number of parameters, and the tolerance a little with it.
+    close = squared * slowness <= limits.tol**2 / limits.count * min(max(size / 16, 1), 100)
     rounding = squared <= size * eps**2
     negligible = squared <= size * jnp.maximum(0.01**2 / limits.count, (256 * eps) ** 2)
     return (limits.tol > 0) & jnp.isfinite(step.value) & (close | rounding | (stalled & negligible))

@@ -1,0 +1,167 @@
+"""Choosing among models by an information criterion."""
+
+import dataclasses
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmle._core import intake, validation
+from jaxmle._core.chart import Chart
+from jaxmle._core.distribution import Distribution
+from jaxmle._core.likelihood import weighted_sum
+from jaxmle._core.rows import Rows
+from jaxmle._fitting import messages
+from jaxmle._fitting.fit import check_request, fit, fit_rows
+from jaxmle._fitting.problem import Settings
+from jaxmle._fitting.result import Fit
+from jaxmle._fitting.solvers import EM
+from jaxmle._models.mixture import Mixture
+from jaxmle._numerics import trees
+from jaxmle._numerics.status import FitError, Status
+
+_CRITERIA = ("bic", "aic", "icl")
+_DATA = ("sample_weight", "covariates", "offset", "labels", "missing")
+_SWEEPABLE = {*_DATA, "key", "tol", "max_steps", "solver"} - {"labels"}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """The result of `select`."""
+
+    fits: list[Fit[Any]]
+    """One for each candidate, in their order."""
+    criterion: str
+    scores: np.ndarray
+    """Lower is better; +inf for a candidate without a maximum."""
+
+    @property
+    def best(self) -> Fit[Any]:
+        return self.fits[int(np.argmin(self.scores))]
+
+    @property
+    def table(self) -> list[dict[str, Any]]:
+        """A record for each candidate, in their order, as `pandas.DataFrame` takes them."""
+        return [
+            {
+                "model": repr(one.template),
+                "num_params": int(one.num_params),
+                "log_likelihood": float(one.log_likelihood),
+                self.criterion: float(score),
+                "status": Status(int(one.status)).name,
+            }
+            for one, score in zip(self.fits, self.scores, strict=True)
+        ]
+
+    def __repr__(self) -> str:
+        records = sorted(self.table, key=operator.itemgetter(self.criterion))
+        width = max(len(record["model"]) for record in records)
+        lines = [f"{'model':{width}}  params  log-likelihood  {self.criterion.upper():>12}  status"]
+        for model, params, log_likelihood, score, status in (row.values() for row in records):
+            lines.append(
+                f"{model:{width}}  {params:6}  {log_likelihood:14.2f}  {score:12.2f}  {status}"
+            )
+        return "\n".join(lines)
+
+
+class _Scored(NamedTuple):
+    fit: Fit[Any]
+    misclassification: float
+
+
+def select(
+    candidates: Iterable[Distribution], x: Any, *, criterion: str = "bic", **keywords: Any
+) -> Selection:
+    """Fit each candidate, and pick the one with the lowest criterion.
+
+    Mixtures that differ only in their number of components share one compiled program. A candidate
+    without a maximum is listed, and never picked.
+
+        jm.select([jm.GaussianMixture(k) for k in range(1, 10)], points).best
+
+    Args:
+        criterion: `"bic"`, `"aic"`, or `"icl"`: the BIC less twice the log posterior of each row's
+            likeliest component, which favours clusters that are well apart.
+        keywords: those of `fit`, for every candidate.
+    """
+    models = list(candidates)
+    if criterion not in _CRITERIA:
+        raise ValueError(f"criterion must be one of {_CRITERIA}, not {criterion!r}.")
+    if not models:
+        raise ValueError("select needs at least one candidate model.")
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((models, x, keywords))):
+        raise TypeError("select cannot be traced. Fit each candidate, and compare their .bic.")
+    keywords = {name: value for name, value in keywords.items() if value is not None}
+    groups: dict[Any, list[int]] = {}
+    for index, model in enumerate(models):
+        groups.setdefault(_sweep_of(model, keywords) or index, []).append(index)
+    scored: dict[int, _Scored] = {}
+    for indices in groups.values():
+        group = _fit_group([models[index] for index in indices], x, keywords, criterion == "icl")
+        scored |= zip(indices, group, strict=True)
+    fits, penalties = zip(*(scored[index] for index in range(len(models))), strict=True)
+    scores = np.array([one.aic if criterion == "aic" else one.bic for one in fits], float)
+    selection = Selection(
+        list(fits), criterion, np.where(scores < np.inf, scores + penalties, np.inf)
+    )
+    if not np.isfinite(selection.scores).any():
+        raise FitError(
+            f"No candidate has a finite maximum. Fit one alone to learn why.\n{selection}"
+        )
+    messages.warn_if_unfinished(selection.best)
+    return selection
+
+
+def _sweep_of(model: Any, keywords: dict[str, Any]) -> Any:
+    """What mixtures have in common if one program can fit them all; otherwise `None`."""
+    if not isinstance(model, Mixture) or not model._stacked or jax.tree.leaves(model):
+        return None
+    if keywords.keys() <= _SWEEPABLE and isinstance(keywords.get("solver", EM()), EM):
+        return (jax.tree.structure(model._replace(num_components=0)),)
+    return None
+
+
+def _fit_group(
+    models: list[Any], x: Any, keywords: dict[str, Any], classify: bool
+) -> list[_Scored]:
+    largest = max(models, key=lambda model: getattr(model, "num_components", 1))
+    template, rows = intake.read(largest, x, **{k: v for k, v in keywords.items() if k in _DATA})
+    padded = intake.pad(rows)
+
+    def score(model: Any) -> _Scored:
+        if len(models) == 1:
+            result = fit(model, x, **keywords | {"throw": False})
+        else:
+            settings = Settings(None, *map(keywords.get, ("key", "tol", "max_steps")))
+            solver = keywords.get("solver")
+            check_request(template, solver, None, settings.tol, settings.max_steps)
+            result = fit_rows(template, padded, None, None, settings, solver, model.num_components)
+        if result.status == Status.INVALID_DATA:
+            messages.report(result, rows, constrained=False, started=False)
+        mixed = classify and isinstance(model, Mixture)
+        penalty = float(_misclassification(result.model, padded)) if mixed else 0.0
+        return _Scored(result if len(models) == 1 else _without_idle(result, model), penalty)
+
+    return [score(model) for model in models]
+
+
+def _without_idle(result: Fit[Any], template: Mixture) -> Fit[Any]:
+    """Cut on the host, where a new shape compiles nothing."""
+    size = template.num_components
+    model = trees.take(jax.device_get(result.model), slice(size))._replace(num_components=size)
+    model, count = jax.device_put((model, np.int32(Chart(model, template).size)))
+    return dataclasses.replace(result, model=model, template=template, num_params=count)
+
+
+@jax.jit
+def _misclassification(mixture: Mixture, rows: Rows) -> Array:
+    def of_block(block: Rows) -> Array:
+        return -2 * weighted_sum(block.weight, jnp.log(prepared._posterior(block)[1].max(0)))
+
+    with jax.default_matmul_precision("highest"):
+        prepared = mixture._prepared()
+        return validation.settle(mixture, rows).total(of_block, mixture._row_width(rows))
