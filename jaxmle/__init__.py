@@ -1,9 +1,13 @@
 """Maximum-likelihood estimation as pure JAX functions."""
 
 from jaxmle import domains
+from jaxmle._analysis.bootstrap import bootstrap
 from jaxmle._analysis.identifiability import diagnose, equivalent, simplify
 from jaxmle._analysis.labelling import align, canonicalize
+from jaxmle._analysis.ratio_tests import bootstrap_likelihood_ratio_test, likelihood_ratio_test
 from jaxmle._analysis.selection import Selection, select
+from jaxmle._analysis.summary import summary
+from jaxmle._analysis.uncertainty import confidence_intervals, parameter_covariance, standard_errors
 from jaxmle._core.censored import Censored
 from jaxmle._core.chart import unconstrain
 from jaxmle._core.distribution import Distribution
@@ -87,19 +91,26 @@ __all__ = [
     "VonMises",
     "Weibull",
     "align",
+    "bootstrap",
+    "bootstrap_likelihood_ratio_test",
     "canonicalize",
+    "confidence_intervals",
     "constant",
     "diagnose",
     "domains",
     "equivalent",
     "fit",
     "l2",
+    "likelihood_ratio_test",
     "log_likelihood",
     "nll",
     "parameter",
+    "parameter_covariance",
     "select",
     "simplify",
     "solve_lagrangian",
+    "standard_errors",
     "static",
+    "summary",
     "unconstrain",
 ]

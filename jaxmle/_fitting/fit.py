@@ -83,10 +83,10 @@ def fit(
         FitError: if there is no finite maximum, or the solver fails.
     """
     data = {"covariates": covariates, "offset": offset, "labels": labels, "missing": missing}
-    template, rows = intake.read(model, x, sample_weight=sample_weight, **data)
+    template, rows, prior, constraints = read_arguments(
+        model, x, prior=prior, constraints=constraints, sample_weight=sample_weight, **data
+    )
     check_request(template, solver, constraints, tol, max_steps)
-    prior = priors.read_prior(prior, template)
-    constraints = priors.as_pytree(constraints, "constraints")
     settings = Settings(template._read_start(start), key, tol, max_steps)
     result = fit_rows(template, intake.pad(rows), prior, constraints, settings, solver)
     if throw and not isinstance(result.status, jax.core.Tracer):
@@ -95,6 +95,15 @@ def fit(
         )
     # Trials that differ by row were moved into the rows; the template keeps them for later calls.
     return result if rows.trials is None else dataclasses.replace(result, template=model)
+
+
+def read_arguments(
+    model: Any, x: Any, *, prior: Any = None, constraints: Any = None, **data: Any
+) -> tuple[Any, Rows, priors.Prior | None, Any]:
+    """What defines the problem, in the form that `fit_rows` takes."""
+    template, rows = intake.read(model, x, **data)
+    prior = priors.read_prior(prior, template)
+    return template, rows, prior, priors.as_pytree(constraints, "constraints")
 
 
 @functools.partial(jax.jit, static_argnames="solver")
