@@ -12,7 +12,7 @@ from jax import Array
 from jaxmle._core import arrays, domains, guards
 from jaxmle._core.domains import Domain, Shape
 from jaxmle._core.guess import guess
-from jaxmle._core.intervals import censored_log_probs
+from jaxmle._core.intervals import censored_log_probs, run_backwards, share_a_point
 from jaxmle._core.node import Node
 from jaxmle._core.rows import Rows
 
@@ -134,7 +134,7 @@ class Distribution(Node):
     def _width(self, rows: Rows) -> tuple[Array, Array]:
         """Where the density peaks, (D,), and how widely: deviations, (D,), or a Cholesky factor."""
         exact = rows.weight > 0 if rows.bounds is None else rows.bounds[0] == rows.bounds[1]
-        log_probs = jnp.where(exact, self._log_probs(rows), -jnp.inf)
+        log_probs = jnp.where(exact, self._log_probs(rows.replace(bounds=None)), -jnp.inf)
         peak = jnp.ravel(rows.x[jnp.argmax(log_probs)])
         deviation = jnp.exp(-jnp.max(log_probs) / peak.size) / math.sqrt(2 * math.pi)
         return peak, jnp.full_like(peak, deviation)
@@ -198,6 +198,12 @@ class Distribution(Node):
 
     def _is_unidentified(self, rows: Rows) -> Array | bool:
         """Whether these rows leave this template without a unique maximum."""
+        if not self._free_spike():
+            return False
+        return share_a_point(rows) | run_backwards(rows, self.support)
+
+    def _has_drifted(self, rows: Rows) -> Array | bool:
+        """Whether this last iterate is far along a curved ridge that rises to infinity."""
         return False
 
     def _read_start(self, start: Any) -> Any:
@@ -226,7 +232,13 @@ class Distribution(Node):
 
     def _explain(self, template: Self, rows: Rows) -> str | None:
         """Why this last iterate is no maximum on these concrete rows, and what to do."""
-        return None
+        if rows.bounds is None or not template._is_unidentified(rows):
+            return None
+        cause = "all touch one point" if share_a_point(rows) else "show no rise in the distribution"
+        return (
+            f"The censored rows {cause}, so they cannot fix both a location and a spread. Hold "
+            "one of the parameters, or add a prior=."
+        )
 
     @property
     def _batch_shape(self) -> Shape:

@@ -5,6 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmle._core.domains import Domain
+from jaxmle._core.rows import Rows
+
 
 def censored_log_probs(model: Any, x: Array, lower: Array, upper: Array) -> Array:
     """The log-density where the bounds are equal, and elsewhere the log-mass between them."""
@@ -42,3 +45,31 @@ def log_mass(model: Any, lower: Array, upper: Array, inside: Array) -> Array:
     width = jnp.where(narrow, upper - lower, 1)
     midpoint_rule = model.log_prob(jnp.where(narrow, lower + width / 2, inside)) + jnp.log(width)
     return jnp.where(narrow, midpoint_rule, difference)
+
+
+def share_a_point(rows: Rows) -> Array | bool:
+    """Whether the rows are censored and all touch one point. No model beats a spike there."""
+    if rows.bounds is None:
+        return False
+    (lower, upper), kept = rows.bounds, True if rows.weight is None else rows.weight > 0
+    return jnp.where(kept, lower, -jnp.inf).max() <= jnp.where(kept, upper, jnp.inf).min()
+
+
+def run_backwards(rows: Rows, support: Domain) -> Array | bool:
+    """Whether every row is open on one side, and higher limits were exceeded no less often.
+
+    A distribution function fits that best by being flat, which takes an infinite spread.
+    """
+    if rows.bounds is None:
+        return False
+
+    def sums(block: Any) -> Array:
+        (lower, upper), (low, high) = block.bounds, support.bounds
+        left, right = (lower <= low) & (upper < high), (lower > low) & (upper >= high)
+        origin = support.origin(lower)
+        limit = support.step_to(origin, jnp.where(left, upper, jnp.where(right, lower, origin)))
+        closed = (lower > low) & (upper < high)
+        return block.sum(jnp.stack([closed, left, right, left * limit, right * limit], -1))
+
+    closed, left, right, left_limits, right_limits = rows.total(sums)
+    return (closed == 0) & (left_limits / left <= right_limits / right)

@@ -40,8 +40,12 @@ def settle(model: Distribution, rows: Rows) -> Rows:
         point = jnp.where(
             jnp.isinf(start), end, jnp.where(jnp.isinf(end), start, (start + end) / 2)
         )
-        point = jnp.where(lower == upper, lower, point)
-        rows = rows.replace(x=jnp.where(jnp.isinf(point) & (lower < upper), 0, point))
+        # An interval that covers the whole support has no point of its own, and borrows one.
+        blank = (lower <= low) & (upper >= high) & (lower < upper)
+        lender = ~blank if rows.weight is None else ~blank & (rows.weight > 0)
+        origin = model.support.origin(point[0])
+        borrowed = jnp.where(lender.any(), point[jnp.argmax(lender)], origin)
+        rows = rows.replace(x=jnp.where(lower == upper, lower, jnp.where(blank, borrowed, point)))
     if rows.marginalize:
         gaps = jnp.stack([_by_row(jnp.isnan(leaf)).all(-1) for leaf in jax.tree.leaves(rows.x)])
         weight = jnp.ones(len(rows), rows.dtype) if rows.weight is None else rows.weight

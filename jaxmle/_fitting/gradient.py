@@ -15,6 +15,7 @@ from jaxmle._fitting import updates
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.solvers import Minibatch, Newton
 from jaxmle._numerics import curvature, descent, optax_rounds
+from jaxmle._numerics.status import Status
 
 _MAX_DENSE_SIZE = 512
 _MAX_DENSE_NETWORK_SIZE = 100
@@ -44,6 +45,11 @@ def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outc
     if isinstance(solver, Minibatch):
         taken = settings.limits(problem, _NETWORK_STEPS).max_steps
         start = _descend_on_batches(problem, start, solver, settings.key, taken)
+        if not dense:
+            # Testing so many parameters would take some hundred passes over all the rows.
+            value = problem.log_likelihood(start)
+            status = jnp.where(jnp.isfinite(value), Status.MAX_STEPS, Status.FAILED)
+            return Outcome(start, value, status, taken)
         method, limits = descent.newton, limits._replace(max_steps=0 * taken)
     quadratic: Any = curvature.MatrixFree.at_zero
     if dense:
@@ -51,7 +57,11 @@ def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outc
     solution = descent.minimize(
         cheapest_loss(problem), problem.chart, start, method, quadratic, limits
     )
-    return Outcome(solution.point, None, solution.status, solution.num_steps + taken)
+    status = solution.status
+    if problem.prior is None and problem.template._free_spike():
+        drifted = solution.point._has_drifted(problem.sample())
+        status = jnp.where(drifted, Status.DEGENERATE, status)
+    return Outcome(solution.point, None, status, solution.num_steps + taken)
 
 
 def cheapest_loss(problem: Problem) -> Callable[[Any], Array]:

@@ -9,10 +9,11 @@ from jax import Array
 from jaxmle._core import arrays, domains, guards
 from jaxmle._core.distribution import Distribution
 from jaxmle._core.domains import Domain, Shape
+from jaxmle._core.intervals import share_a_point
 from jaxmle._core.node import Slot, parameter, static
 from jaxmle._core.rows import Rows
 from jaxmle._models import design, responses
-from jaxmle._models.truncated import Truncated
+from jaxmle._models.truncated import DRIFTED, Truncated
 from jaxmle._numerics import linalg
 
 _MAX_SOLVED_COLUMNS = 2048
@@ -215,13 +216,24 @@ class Regression(Distribution):
         return jnp.abs(centre) + jnp.abs(blur), deviation
 
     def _is_unidentified(self, rows: Rows) -> Array | bool:
+        can_pile = self._free_spike() and self.intercept is None and rows.offset is None
+        return self._is_collinear(rows) | (share_a_point(rows) if can_pile else False)
+
+    def _is_collinear(self, rows: Rows) -> Array | bool:
         if self.coefficients is not None or not rows.covariates.shape[1]:
             return False
         return design.is_collinear(rows, self.intercept is None)
 
+    def _has_drifted(self, rows: Rows) -> Array | bool:
+        return self._driven(self._predictor(rows.covariates, rows.offset))._has_drifted(rows)
+
     def _explain(self, template: Self, rows: Rows) -> str | None:
-        if template._is_unidentified(rows):
+        if template._is_collinear(rows):
             return design.explain_collinear(rows, template.intercept is None)
+        if template._is_unidentified(rows):
+            return super()._explain(template, rows)
+        if self._has_drifted(rows):
+            return DRIFTED
         if template._can_tighten() and rows.bounds is None:
             return (
                 "The covariates fit the response exactly, or to within rounding, so no spread is "

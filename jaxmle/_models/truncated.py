@@ -15,8 +15,16 @@ from jaxmle._core.intervals import log_mass
 from jaxmle._core.node import constant, show
 from jaxmle._core.rows import Rows
 from jaxmle._families import draws
+from jaxmle._families.moments import centre_and_spread
 from jaxmle._models.bisection import first_true
 from jaxmle._models.composite import Composite
+
+DRIFTED = (
+    "The likelihood keeps rising as the family's mass leaves the interval: the data look like a "
+    "far tail, or are too flat for this family. Hold a parameter, or add a prior=."
+)
+_LEAST_BEND = 0.01
+"""A log-density that bends less across the data is its limit, as far as a solver can tell."""
 
 
 class Truncated(Distribution):
@@ -160,13 +168,22 @@ class Truncated(Distribution):
     def _is_unidentified(self, rows: Rows) -> Array | bool:
         return self.family._is_unidentified(rows)
 
+    def _has_drifted(self, rows: Rows) -> Array | bool:
+        # Far out, families become exponential on the line and power laws on the half-line.
+        model = self.given(rows.covariates, rows.offset) if self._keywords else self
+        support, x = self.support.interior, self._within(rows).x
+        origin = support.origin(x[0])
+        steps = jnp.nan_to_num(support.step_to(origin, x), posinf=0, neginf=0)
+        centre, spread = centre_and_spread(rows, steps, None)
+        points = support.move(origin, centre + spread * jnp.array([[-1], [0], [1]], x.dtype))
+        before, middle, after = model.family.log_prob(points)
+        straight = jnp.abs(before + after - 2 * middle) < _LEAST_BEND
+        return jnp.all(straight & (model._log_mass(self.lower, self.upper) < -math.log(2)))
+
     def _explain(self, template: Self, rows: Rows) -> str | None:
-        if template._is_unidentified(rows) or np.ptp(rows.x) == 0:
-            return self.family._explain(template.family, rows)
-        return (
-            "The likelihood keeps rising as the family's mass leaves the interval: the data look "
-            "like a tail, or are too flat for this family. Hold a parameter, or add a prior=."
-        )
+        if not template._is_unidentified(rows) and self._has_drifted(rows):
+            return DRIFTED
+        return self.family._explain(template.family, rows)
 
 
 def _check_family(family: Any) -> None:
