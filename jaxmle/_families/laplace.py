@@ -3,6 +3,7 @@
 import math
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,6 +16,7 @@ from jaxmle._families import draws
 from jaxmle._families.medians import Histogram, histogram
 from jaxmle._families.quantiles import mean_deviation, quantiles
 from jaxmle._numerics.scaling import divide
+from jaxmle._numerics.special.rules import with_partials
 
 
 class Laplace(Distribution):
@@ -53,6 +55,16 @@ class Laplace(Distribution):
     def _standardize(self, x: Array) -> Array:
         return divide(x - self.loc, self.scale)
 
+    def _log_probs(self, rows: Rows) -> Array:
+        # Newton's method sees no curvature in |r|, so it is shown that of reweighted least
+        # squares, 1 / |r|, and a parabola within rounding of the kink. No value changes.
+        r, eps = rows.x - self.loc, float(jnp.finfo(rows.dtype).eps)
+        reach = jax.lax.stop_gradient(eps ** (2 / 3) * self.scale + 2 * eps * jnp.abs(self.loc))
+        exact = -divide(_distance(r, reach), self.scale) - jnp.log(2 * self.scale)
+        if rows.bounds is None:
+            return exact
+        return jnp.where(rows.bounds[0] == rows.bounds[1], exact, super()._log_probs(rows))
+
     def _start(self, rows: Rows) -> Self:
         model = self._fill(loc=quantiles(rows, rows.x, (0.5,))[0])
         return model._fill(scale=mean_deviation(rows, rows.x, model.loc))
@@ -71,6 +83,16 @@ class Laplace(Distribution):
 
     def _width(self, rows: Rows) -> tuple[Array, Array]:
         return self.loc[None], self.scale[None]
+
+
+@with_partials(lambda r, reach: 1 / jnp.maximum(jnp.abs(r), reach), lambda r, reach: 0 * r)
+def _rounded_sign(r: Array, reach: Array) -> Array:
+    return r / jnp.maximum(jnp.abs(r), reach)
+
+
+@with_partials(_rounded_sign, lambda r, reach: 0 * r)
+def _distance(r: Array, reach: Array) -> Array:
+    return jnp.abs(r)
 
 
 def _standard_log_cdf(z: Array) -> Array:

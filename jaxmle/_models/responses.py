@@ -19,6 +19,7 @@ from jaxmle._families.binomial import Binomial
 from jaxmle._families.categorical import Categorical
 from jaxmle._families.exponential import Exponential
 from jaxmle._families.gamma import Gamma
+from jaxmle._families.laplace import Laplace
 from jaxmle._families.log_normal import LogNormal
 from jaxmle._families.negative_binomial import NegativeBinomial
 from jaxmle._families.poisson import Poisson
@@ -232,6 +233,11 @@ _RESPONSES: dict[type, type[Location]] = {
 def response_of(family: Distribution) -> type[Location]:
     if type(family) in _RESPONSES:
         return _RESPONSES[type(family)]
+    if isinstance(family, Laplace):
+        raise ValueError(
+            "Regression cannot drive Laplace, whose kinks keep Newton's method from the maximum. "
+            "For a fit that resists outliers, use StudentT or Logistic."
+        )
     located = any(slot.path == ("loc",) and slot.is_parameter for slot in family._slots())
     on_line = family.support == domains.real and not isinstance(family, VonMises)
     if located and on_line and not family.event_ndim:
