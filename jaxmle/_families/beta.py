@@ -10,22 +10,22 @@ from jaxmle._core.distribution import Distribution, Estimator
 from jaxmle._core.domains import Shape
 from jaxmle._core.node import parameter
 from jaxmle._core.rows import Rows
-from jaxmle._families.dirichlet import Dirichlet
-from jaxmle._families.log_moments import LogMoments
+from jaxmle._families.dirichlet import Dirichlet, best_concentration, rough_concentration
+from jaxmle._families.log_moments import LogMoments, sample_mean_and_gap
 from jaxmle._numerics import special
 
 
 class Beta(Distribution):
     """A proportion with density in proportion to x^(alpha − 1) (1 − x)^(beta − 1).
 
-    Newton's method finds the estimates from the arithmetic and geometric means of x and 1 − x.
+    The estimates reproduce the geometric means of x and 1 − x.
     """
 
     alpha: Array = parameter(domains.positive)
     beta: Array = parameter(domains.positive)
 
     support = domains.open_unit_interval
-    _estimator = Estimator.SUFFICIENT
+    _estimator = Estimator.CLOSED
 
     def log_prob(self, x: Array) -> Array:
         return special.beta_log_density(self.alpha, self.beta, x)
@@ -55,16 +55,31 @@ class Beta(Distribution):
         return Dirichlet()._replace(concentration=both)  # type: ignore[call-arg]
 
     def _start(self, rows: Rows) -> Self:
-        template = Dirichlet()  # type: ignore[call-arg]
-        alpha, beta = template._start(_with_complements(rows)).concentration
-        model = self._fill(alpha=alpha if self.beta is None else alpha / beta * self.beta)
-        return model._fill(beta=beta / alpha * model.alpha)
+        return self._rough(*sample_mean_and_gap(rows, _with_complements(rows).x))
+
+    def _rough(self, mean: Array, gap: Array) -> Self:
+        alpha, beta = rough_concentration(mean, gap)
+        model = self._fill(alpha=alpha if self.beta is None else mean[0] / mean[1] * self.beta)
+        return model._fill(beta=beta if self.alpha is None else mean[1] / mean[0] * self.alpha)
 
     def _statistics(self, rows: Rows) -> LogMoments:
         return self._dirichlet()._statistics(_with_complements(rows))
 
     def _log_ratio(self, anchor: Self, statistics: LogMoments) -> Array:
         return self._dirichlet()._log_ratio(anchor._dirichlet(), statistics)
+
+    def _estimate(self, statistics: LogMoments, template: Self) -> Self:
+        mean, gap = statistics.mean_and_gap(self._dirichlet().mean)
+        guess = template._rough(mean, gap)._dirichlet().concentration
+        free = jnp.array([template.alpha is None, template.beta is None])
+        alpha, beta = best_concentration(mean, gap, guess, free)
+        return template._fill(alpha=alpha, beta=beta)
+
+    def _standardized_change(self, other: Self) -> Array:
+        return self._dirichlet()._standardized_change(other._dirichlet())
+
+    def _width(self, rows: Rows) -> tuple[Array, Array]:
+        return self.mean[None], jnp.sqrt(self.variance)[None]
 
 
 def _with_complements(rows: Rows) -> Rows:

@@ -1,6 +1,6 @@
 """The Dirichlet distribution."""
 
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,19 +16,21 @@ from jaxmle._families.log_moments import LogMoments, log_moments, sample_mean_an
 from jaxmle._numerics import special
 from jaxmle._numerics.scaling import divide
 
+_MAX_STEPS = 500
+
 
 class Dirichlet(Distribution):
     """Proportions that sum to 1, with means in the ratios of `concentration`.
 
-    Proportions that were rounded are rescaled to sum to 1. Newton's method finds the estimate
-    from each column's arithmetic and geometric mean.
+    Proportions that were rounded are rescaled to sum to 1. The estimate reproduces each
+    column's geometric mean.
     """
 
     concentration: Array = parameter(domains.positive, ndim=1)
 
     event_ndim = 1
     support = domains.open_simplex
-    _estimator = Estimator.SUFFICIENT
+    _estimator = Estimator.CLOSED
     _spike = ("concentration",)
 
     def log_prob(self, x: Array) -> Array:
@@ -50,9 +52,7 @@ class Dirichlet(Distribution):
 
     def _start(self, rows: Rows) -> Self:
         mean, gap = sample_mean_and_gap(rows, _shares(rows.x))
-        total = (len(mean) - 1) / (2 * jnp.sum(mean * gap))
-        # A sparse column's mean is mostly chance, but its concentration is about 1 / gap.
-        return self._fill(concentration=jnp.where(gap > 1, (1 - mean / 2) / gap, total * mean))
+        return self._fill(concentration=rough_concentration(mean, gap))
 
     def _statistics(self, rows: Rows) -> LogMoments:
         return log_moments(rows, _shares(rows.x), self.mean)
@@ -62,6 +62,19 @@ class Dirichlet(Distribution):
         both = jnp.stack([self.concentration, anchor.concentration])
         new, old = _log_density(both, mean) - jnp.sum(both * gap, -1)
         return statistics.weight * (new - old)
+
+    def _estimate(self, statistics: LogMoments, template: Self) -> Self:
+        mean, gap = statistics.mean_and_gap(self.mean)
+        guess = rough_concentration(mean, gap)
+        return template._fill(concentration=best_concentration(mean, gap, guess, free=True))
+
+    def _standardized_change(self, other: Self) -> Array:
+        old, new = self.concentration, other.concentration
+        means = jnp.sqrt(old) * (other.mean - self.mean) / self.mean
+        return jnp.concatenate([means, (new - old) / old / 2])
+
+    def _width(self, rows: Rows) -> tuple[Array, Array]:
+        return self.mean, jnp.sqrt(self.mean / (self.concentration.sum() + 1))
 
     def _bind(self, rows: Rows) -> tuple[Self, Rows]:
         if rows.x.shape[-1] < 2:
@@ -86,3 +99,46 @@ def _log_density(concentration: Array, x: Array) -> Array:
     a, b = concentration[..., :-1], tail_sums(concentration)[..., 1:]
     betas = special.binomial_deviance(a, b, share, rest) + special.log_beta_remainder(a, b)
     return -betas.sum(-1) - jnp.log(x / left[..., :1]).sum(-1)
+
+
+def rough_concentration(mean: Array, gap: Array) -> Array:
+    total = (len(mean) - 1) / (2 * jnp.sum(mean * gap))
+    # A sparse column's mean is mostly chance, but its concentration is about 1 / gap.
+    return jnp.where(gap > 1, (1 - mean / 2) / gap, total * mean)
+
+
+class _Iterate(NamedTuple):
+    concentration: Array
+    moving: Array
+    steps: Array
+
+
+def best_concentration(mean: Array, gap: Array, guess: Array, free: Any) -> Array:
+    """Newton's method in the `free` entries. The Hessian is a diagonal plus a constant.
+
+    Large concentrations leave their total ill-determined beside their ratios, so the step in the
+    total is put together from small terms that do not cancel.
+    """
+
+    def improve(state: _Iterate) -> _Iterate:
+        a = state.concentration
+        both = jnp.append(a, a.sum())
+        excess, bend = jax.jvp(special.log_minus_digamma, (both,), (both,))
+        shortfall = -both * bend / (1 - bend)  # a − 1 / ψ′(a)
+        fitted, small_terms = both[-1] * mean, excess[:-1] - excess[-1] - gap
+        slope = small_terms - special.log_ratio(a, fitted)
+        pull = a * small_terms - special.poisson_deviance(a, fitted) - shortfall[:-1] * slope
+        stiffness = jnp.where(free, shortfall[:-1], a).sum() - shortfall[-1]
+        common = jnp.where(free, pull, a - fitted).sum() / stiffness
+        change = jnp.where(free, (slope + common) / (1 - bend[:-1]), 0)
+        moving = jnp.abs(change).max() > jnp.finfo(a.dtype).eps ** 0.5
+        # The likelihood is nearer a parabola in 1 / a than in a.
+        return _Iterate(a / (1 - change.clip(-4, 0.8)), moving, state.steps + 1)
+
+    # ψ(a) is about −1 / a for a small a, so no entry is far below this, whatever its mean.
+    least = 0.5 / (1 / guess.sum() + gap - jnp.log(mean))
+    first = _Iterate(
+        jnp.where(free, jnp.maximum(guess, least), guess), jnp.array(True), jnp.int32(0)
+    )
+    last = jax.lax.while_loop(lambda s: s.moving & (s.steps < _MAX_STEPS), improve, first)
+    return jnp.where(last.moving, jnp.nan, last.concentration)

@@ -84,6 +84,9 @@ class Gamma(Distribution):
         mean = jnp.sqrt(self.concentration) * (other.mean - self.mean) / self.mean
         return jnp.stack([mean, (other.concentration - self.concentration) / self.concentration])
 
+    def _width(self, rows: Rows) -> tuple[Array, Array]:
+        return self.mean[None], jnp.sqrt(self.concentration)[None] / self.rate
+
 
 def _rough_concentration(gap: Array) -> Array:
     """Within 1.5%, from log a − ψ(a) ≈ (3a + 1) / (a (6a + 1))."""

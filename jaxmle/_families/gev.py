@@ -92,13 +92,23 @@ class GEV(Distribution):
         shift = jnp.maximum(jnp.minimum(most_below - below, 0), above - most_above)
         return self._replace(loc=self.loc + self.scale * shift)
 
+    def _width(self, rows: Rows) -> tuple[Array, Array]:
+        xi = self.concentration
+        mode = self.loc + self.scale * special.expm1_over(-jnp.log1p(xi), xi)
+        width = self.scale * (1 + xi) ** -jnp.maximum(xi + 0.5, 0)
+        return mode[None], jnp.where(self._rests_on_an_end(rows), 0, width)[None]
+
+    def _rests_on_an_end(self, rows: Rows) -> Array:
+        """Whether an end of the support can near a row with no bound on the likelihood."""
+        return (self.concentration < -0.99) | (self.concentration > jnp.sum(rows.weight > 0) - 1)
+
     def _explain(self, template: Self, rows: Rows) -> str | None:
-        if template.concentration is not None or not self.concentration < -0.9:
+        if template.concentration is not None or not self._rests_on_an_end(rows):
             return None
         return (
-            "The concentration falls to -1, below which the likelihood grows without bound as the "
-            "upper end of the support nears the largest value. Hold the concentration, give it a "
-            "prior, or use Gumbel."
+            f"The concentration runs to {float(self.concentration):.3g}, where the likelihood "
+            "grows without bound as an end of the support nears the outermost value. Hold the "
+            "concentration, give it a prior, or use Gumbel."
         )
 
 

@@ -61,3 +61,6 @@ class Gumbel(Distribution):
         # The best loc for that scale.
         heights = rows.sum(jnp.exp((lowest - rows.x) / model.scale)) / rows.weight.sum()
         return model._fill(loc=lowest - model.scale * jnp.log(heights))
+
+    def _width(self, rows: Rows) -> tuple[Array, Array]:
+        return self.loc[None], self.scale[None]

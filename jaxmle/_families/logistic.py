@@ -59,3 +59,6 @@ class Logistic(Distribution):
             return self._fill(loc=quantiles(rows, rows.x, (0.5,))[0])
         model = self._fill(loc=rows.mean(rows.x))
         return model._fill(scale=mean_deviation(rows, rows.x, model.loc) / math.log(4))
+
+    def _width(self, rows: Rows) -> tuple[Array, Array]:
+        return self.loc[None], self.scale[None]

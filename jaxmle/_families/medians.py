@@ -15,7 +15,7 @@ from jax import Array
 _FINEST, _COARSEST = -24, 8
 """The powers of two that the grid spans on each side of zero, with two bins to an octave."""
 _SIDE = 2 * (_COARSEST - _FINEST)
-_BINS = np.arange(-_SIDE, _SIDE + 1)
+_BINS = np.arange(-_SIDE, _SIDE + 1, dtype=np.int32)
 
 
 class Histogram(NamedTuple):

@@ -63,3 +63,6 @@ class Weibull(Distribution):
         )
         gumbel = template._start(rows.replace(x=special.log_ratio(pivot, rows.x)))
         return self._fill(concentration=1 / gumbel.scale, scale=pivot * jnp.exp(-gumbel.loc))
+
+    def _width(self, rows: Rows) -> tuple[Array, Array]:
+        return self.scale[None], self.scale[None] / self.concentration

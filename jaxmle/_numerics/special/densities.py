@@ -24,7 +24,7 @@ def binomial_log_mass(x: Array, total: Array, probs: Array) -> Array:
 @elementwise
 def negative_binomial_log_mass(x: Array, mean: Array, size: Array) -> Array:
     """For 0 < size ≤ ∞."""
-    errors = stirling.stirling_error(x + size) - stirling.stirling_error(size)
+    errors = jnp.where(x == 0, 0, stirling.stirling_error(x + size) - stirling.stirling_error(size))
     peak = errors - jnp.log1p(x / size) / 2 - stirling.log_factorial_remainder(x)
     return peak - deviance.negative_binomial_deviance(x, mean, size)
 
