@@ -18,8 +18,11 @@ from jaxmle._fitting.fit import fit_rows
 from jaxmle._fitting.problem import Problem, Settings
 from jaxmle._fitting.result import Fit, Model
 from jaxmle._models.mixture import Mixture
-from jaxmle._numerics import linalg, trees
+from jaxmle._numerics import trees
 from jaxmle._numerics.status import Status
+
+_TOLERANCE = 0.01
+"""In standard errors: the Monte Carlo error of 10,000 resamples."""
 
 
 def bootstrap(
@@ -75,7 +78,8 @@ def _bootstrap(
         return resampling.reweighted(key, rows)
 
     def refit(rows: Rows) -> Fit[Any]:
-        fit = fit_rows(template, rows, prior, constraints, Settings(model, None, None, None), None)
+        settings = Settings(model, None, jnp.asarray(_TOLERANCE), None)
+        fit = fit_rows(template, rows, prior, constraints, settings, None)
         return dataclasses.replace(fit, model=align(fit.model))
 
     with jax.default_matmul_precision("highest"):
@@ -104,7 +108,8 @@ def _aligner(problem: Problem, reference: Any) -> Callable[[Any], Any]:
     stay = 1e-6 * jnp.eye(len(held), dtype=held.dtype)
 
     def align(model: Mixture) -> Mixture:
-        overlap = linalg.matmul(model._prepared()._posterior(sample)[1], held.T)
+        # For so small a product, waking a CPU's threads would cost more than it saves.
+        overlap = jnp.sum(model._prepared()._posterior(sample)[1][:, None] * held, -1)
         return finish.relabelled(problem, model, labelling.matched(model, -overlap - stay))
 
     return align

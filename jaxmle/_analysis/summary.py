@@ -148,7 +148,8 @@ def _name(
     if slot.name == "coefficients":
         places += [place for place, _ in axes[:-1]] + [_column(covariates, *axes[-1])]
     else:
-        places += [_column(columns if model.event_ndim else [], *axis) for axis in axes]
+        by_column = model.event_ndim and not isinstance(model, Mixture)
+        places += [_column(columns if by_column else [], *axis) for axis in axes]
     return slot.name + (f"[{', '.join(map(str, places))}]" if places else "")
 
 
