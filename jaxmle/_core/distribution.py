@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmle._core import arrays, domains, guards
+from jaxmle._core import arrays, domains, gaps, guards
 from jaxmle._core.domains import Domain, Shape
 from jaxmle._core.guess import guess
 from jaxmle._core.intervals import censored_log_probs, run_backwards, share_a_point
@@ -198,8 +198,8 @@ class Distribution(Node):
 
     def _is_unidentified(self, rows: Rows) -> Array | bool:
         """Whether these rows leave this template without a unique maximum."""
-        if not self._free_spike():
-            return False
+        if rows.bounds is None or not self._free_spike():
+            return gaps.leave_unseen(self, rows)
         return share_a_point(rows) | run_backwards(rows, self.support)
 
     def _has_drifted(self, rows: Rows) -> Array | bool:
@@ -232,8 +232,10 @@ class Distribution(Node):
 
     def _explain(self, template: Self, rows: Rows) -> str | None:
         """Why this last iterate is no maximum on these concrete rows, and what to do."""
-        if rows.bounds is None or not template._is_unidentified(rows):
+        if not template._is_unidentified(rows):
             return None
+        if rows.bounds is None:
+            return gaps.explain_unseen(template, rows)
         cause = "all touch one point" if share_a_point(rows) else "show no rise in the distribution"
         return (
             f"The censored rows {cause}, so they cannot fix both a location and a spread. Hold "

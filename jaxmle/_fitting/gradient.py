@@ -33,7 +33,7 @@ def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outc
     if solver is None:
         solver = Newton() if dense else _LBFGS
     if isinstance(solver, Newton):
-        method, steps = descent.newton, _NEWTON_STEPS
+        method, steps = descent.newton, _NETWORK_STEPS if opaque else _NEWTON_STEPS
     elif opaque and not dense:
         method, steps = optax_rounds.unscaled(getattr(solver, "optimizer", solver)), _NETWORK_STEPS
     else:
