@@ -44,6 +44,16 @@ def test_parametric_draws_keep_each_rows_trials():
         jm.bootstrap(KEY, fit, x, 10, kind="parametric", sample_weight=weight / 2)
 
 
+def test_censored_rows_are_resampled_but_not_simulated():
+    time = R(0).exponential(3, 60)
+    x = jm.Censored(np.minimum(time, 4), np.where(time < 4, time, np.inf))
+    fit = jm.fit(jm.Exponential(), x)
+    rates = jm.bootstrap(KEY, fit, x, 500).model.rate
+    assert_allclose(rates.std(), fit.model.rate / np.sum(time < 4) ** 0.5, rtol=0.15)
+    with pytest.raises(ValueError, match="nonparametric"):
+        jm.bootstrap(KEY, fit, x, 500, kind="parametric")
+
+
 def test_labels_survive_where_the_canonical_order_does_not():
     rng = R(0)
     x = np.r_[rng.normal(0, 1, 200), rng.normal(0, 8, 200)]

@@ -140,7 +140,7 @@ def test_align_and_canonicalize_undo_permutations_under_vmap(size):
     assert_array_equal(diagnosis.ordered, np.all(np.diff(orders) > 0, 1))
 
 
-def test_the_data_confirm_exact_twins_without_a_refit(dtype):
+def test_the_data_confirm_exact_twins_without_a_refit():
     x = draws(0, 1000, *F)
     assert pairs(jm.diagnose(normals(*SPLIT), x)) == [[1, 2]]
     assert jm.diagnose(normals(*ZERO_WEIGHT), x).empty.tolist() == [False, False, True]

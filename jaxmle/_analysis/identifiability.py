@@ -42,7 +42,7 @@ class Diagnosis:
         """The split and the empty components, a sentence for each finding, then the remedy."""
         split, empty = np.asarray(self.split), np.flatnonzero(self.empty)
         together = split | np.eye(len(split), dtype=bool)
-        groups = dict.fromkeys(tuple(np.flatnonzero(row)) for row in together)
+        groups = dict.fromkeys(tuple(np.flatnonzero(row).tolist()) for row in together)
         found = [
             f"Components {_listed(group)} cannot be told apart: they are one component, split."
             for group in groups
@@ -206,7 +206,7 @@ def _merged(mixture: M, host: Array, design: Rows | None) -> M:
         alike = np.array([kind == kinds[index] for kind in kinds])
         members = np.flatnonzero((host == index) & alike & (weights > 0))
         shares = weights[members] / weights[members].sum()
-        slots = (probes.component(mixture, member)._slots() for member in members)
+        slots = (probes.component(mixture, member)._slots() for member in members.tolist())
         return own._with_values(
             [_mean(slot, twins, shares) for slot, *twins in zip(own._slots(), *slots, strict=True)]
         )

@@ -32,6 +32,8 @@ _PROBE = 0.01
 """In standard errors."""
 _MAX_BEND = 30
 """The factor by which the curvature may change over a probe."""
+_MAX_SHARE_ERROR = 3
+"""A number from 0 to 1 with a larger standard error is not determined at all."""
 
 
 class Information(NamedTuple):
@@ -77,6 +79,9 @@ def measure(recalled: Recalled, kind: str) -> Information:
     steps = axes * lax.rsqrt(problem.census.weight)
     if kind == "sandwich":
         steps = linalg.matmul(steps, _score_root(problem, chart, axes))
+    # The weights of two all but equal components bend the likelihood, but next to nothing.
+    spans = _row_norms(entries.changes(axes)) * lax.rsqrt(problem.census.count)
+    faults[Refusal.SINGULAR] |= jnp.any(entries.link.below_one & (spans > _MAX_SHARE_ERROR))
     refusal = first_of(refusal, {Refusal.KINKED: _has_kinks(problem.template)} | faults)
 
     deviations = entries.changes(steps)

@@ -130,7 +130,7 @@ def _quantiles(family: Distribution) -> Array:
     grid, log_probs = lax.fori_loop(
         0, _ZOOMS, zoom, (offsets, (offsets == 0).astype(offsets.dtype))
     )
-    mass = jnp.cumsum(jnp.exp(log_probs - log_probs.max()) * jnp.gradient(grid))
+    mass = jnp.cumsum(jnp.exp(log_probs - log_probs.max()) * jnp.asarray(jnp.gradient(grid)))
     levels = (jnp.arange(_NUM_PROBES) + 0.5) / _NUM_PROBES
     return grid[jnp.searchsorted(mass, levels.astype(mass.dtype) * mass[-1])]
 

@@ -77,8 +77,8 @@ class Recalled(NamedTuple):
 
     def open(self) -> tuple[Problem, Any, Array]:
         """In traced code: the problem, the estimate, and the `Refusal` that they call for."""
-        fit, *arguments = lax.stop_gradient(tuple(self))
-        problem = pose(*arguments)
+        fit, template, rows, prior, constraints = lax.stop_gradient(self)
+        problem = pose(template, rows, prior, constraints)
         model = trees.cast(fit.model, problem.rows.dtype)
         slack = rounding(fit)
         same_data = (

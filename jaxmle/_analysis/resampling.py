@@ -11,7 +11,9 @@ from jax import Array, lax
 
 from jaxmle._core.rows import Rows
 from jaxmle._families import draws
+from jaxmle._numerics import blocks
 
+_MAX_SCALED_ROWS = 2**12
 _MAX_ELEMENTS = 2**24
 """Numbers held at once by the resamples that an accelerator fits side by side."""
 
@@ -21,7 +23,7 @@ def repeat(
 ) -> Any:
     """`fit` of the rows themselves, then of `count` draws, stacked. Few draws exist at a time."""
     if rows.weight is None:
-        rows = rows.replace(weight=jnp.ones(len(rows), rows.dtype))
+        rows = rows.replace(weight=jnp.ones(blocks.num_rows(rows), rows.dtype))
 
     def one(index: Array) -> Any:
         drawn = draw(jax.random.fold_in(key, index))
@@ -43,12 +45,13 @@ def repeat(
 def reweighted(key: Array, rows: Rows) -> Rows:
     """With weights that count how often each row came up, in as many draws as observations."""
     if rows.weight is None:
-        # Scaled uniforms are twice as fast, but too coarse to treat very many rows alike.
-        if len(rows) <= 2**12:
-            chosen = (jax.random.uniform(key, (len(rows),), jnp.float32) * len(rows)).astype(int)
+        length = blocks.num_rows(rows)
+        # Scaled uniforms need half the random bits, but are too coarse for very many rows.
+        if length <= _MAX_SCALED_ROWS:
+            chosen = (jax.random.uniform(key, (length,), jnp.float32) * length).astype(int)
         else:
-            chosen = jax.random.randint(key, (len(rows),), 0, len(rows))
-        counts = jnp.zeros(len(rows), jnp.int32).at[chosen].add(1, mode="clip")
+            chosen = jax.random.randint(key, (length,), 0, length)
+        counts = jnp.zeros(length, jnp.int32).at[chosen].add(1, mode="clip")
         return rows.replace(weight=counts.astype(rows.dtype))
     total = rows.weight.sum()
     size = total.round().clip(1)

@@ -137,7 +137,7 @@ def _name(
             (place, size), *axes = axes
             inner = model.components
         else:
-            place, size = slot.path[position + 1], len(model.components)
+            place, size = int(slot.path[position + 1]), len(model.components)
             inner = model.components[place]
         if isinstance(model, Independent):
             places.append(_column(columns, place, size))
