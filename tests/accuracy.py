@@ -40,7 +40,7 @@ def exact(function, point, count):
 
         def second(i, j):
             change = bend(i) if i == j else (bend(*sorted((i, j))) - bend(i) - bend(j)) / 2
-            return change / steps[i] / steps[j]
+            return mp.chop(change, (abs(at()) + 1) * mp.eps * 100) / steps[i] / steps[j]
 
         axes = range(count)
         gradient = [(at((i, 1)) - at((i, -1))) / (2 * steps[i]) for i in axes]
@@ -75,9 +75,10 @@ def errors(function, oracle, points, count, dtype, floor=0.0):
     answers = zip(*(exact(oracle, point, count) for point in points), strict=True)
     value, slope, hessian = map(np.array, answers)
     bend = np.abs(np.diagonal(hessian, axis1=1, axis2=2))
+    sizes = np.abs(np.where(points, points, 1))[:, :count]
     scales = (
         np.maximum(np.abs(value), floor),
-        np.abs(slope) + np.minimum(np.sqrt(bend), bend * np.abs(points)[:, :count]),
+        np.abs(slope) + np.minimum(np.sqrt(bend), bend * sizes),
         np.abs(hessian) + np.sqrt(bend[:, None] * bend[:, :, None]),
     )
     least = np.finfo(dtype).tiny ** 0.8 if dtype is np.float32 else 1e-30

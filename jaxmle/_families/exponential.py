@@ -69,6 +69,6 @@ class Exponential(Distribution):
         return gamma_events(prior)
 
     def _explain(self, template: Self, rows: Rows) -> str | None:
-        if jnp.isfinite(self.rate):
-            return None
+        if not rows.complete or rows.sum(rows.x) > 0:
+            return super()._explain(template, rows)
         return "Every value is 0, so the rate has no finite estimate. Give it a Gamma prior."

@@ -103,8 +103,9 @@ class GEV(Distribution):
         return (self.concentration < -0.99) | (self.concentration > jnp.sum(rows.weight > 0) - 1)
 
     def _explain(self, template: Self, rows: Rows) -> str | None:
-        if template.concentration is not None or not self._rests_on_an_end(rows):
-            return None
+        constant = jnp.ptp(rows.x) == 0
+        if template.concentration is not None or constant or not self._rests_on_an_end(rows):
+            return super()._explain(template, rows)
         return (
             f"The concentration runs to {float(self.concentration):.3g}, where the likelihood "
             "grows without bound as an end of the support nears the outermost value. Hold the "

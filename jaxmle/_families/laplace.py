@@ -22,7 +22,8 @@ from jaxmle._numerics.special.rules import with_partials
 class Laplace(Distribution):
     """The double exponential distribution, with density exp(−|x − loc| / scale) / (2 scale).
 
-    The estimates are the median and the mean distance from it.
+    The estimates are the median and the mean distance from it. Large data start from a sample's
+    median, and each pass over the rows closes in on their own.
     """
 
     loc: Array = parameter(domains.real)

@@ -33,10 +33,7 @@ class Histogram(NamedTuple):
         ends = jnp.stack([jnp.argmax(below >= half - slack), jnp.argmax(below > half + slack)])
         means, edges = self._means()[ends], _edges(ends - _SIDE, below.dtype)
         bold, safe = jnp.clip(0, *means), jnp.clip(0, *edges)
-        point = jnp.where(self.mean_distance(bold) <= self.mean_distance(0 * bold), bold, safe)
-        # A median moves with the values on either side of it, even where it stays put.
-        middle = means.mean()
-        return jax.lax.stop_gradient(point) + (middle - jax.lax.stop_gradient(middle))
+        return jnp.where(self.mean_distance(bold) <= self.mean_distance(0 * bold), bold, safe)
 
     def mean_distance(self, point: Array) -> Array:
         """From `point`: exact unless that splits a bin, and then an upper bound."""

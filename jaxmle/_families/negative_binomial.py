@@ -45,3 +45,11 @@ class NegativeBinomial(Distribution):
         size = jnp.where(mean > 0, mean, 1)
         dispersion = rows.mean(((rows.x - size) / size) ** 2) - 1 / size
         return self._fill(mean=mean, concentration=1 / jnp.maximum(dispersion, 0.1 / (1 + size)))
+
+    def _is_unidentified(self, rows: Rows) -> Array | bool:
+        return self.concentration is None and rows.total(lambda block: block.sum(block.x)) == 0
+
+    def _explain(self, template: Self, rows: Rows) -> str | None:
+        if not template._is_unidentified(rows):
+            return None
+        return "Every count is 0, which says nothing of the concentration. Hold it, or use Poisson."

@@ -54,11 +54,11 @@ def _log1p_over_slope(z: Array, xi: Array) -> Array:
     s, half = u / (2 + u), z_near / (2 + u)
     series = -2 * half * half * (1 / (1 + s) + s * atanh_remainder(s))
     xi_far = jnp.where(near, 1, xi)
-    direct = (1 - 1 / (1 + xi_far * z_far) - jnp.log1p(xi_far * z_far)) / xi_far / xi_far
+    direct = (1 - divide(1.0, 1 + xi_far * z_far) - jnp.log1p(xi_far * z_far)) / xi_far / xi_far
     return jnp.where(near, series, direct)
 
 
-@with_partials(lambda z, xi: 1 / (1 + xi * z), _log1p_over_slope)
+@with_partials(lambda z, xi: divide(1.0, 1 + xi * z), _log1p_over_slope)
 def log1p_over(z: Array, xi: Array) -> Array:
     """log(1 + ξz) / ξ, which is z at ξ = 0 and smooth there."""
     negligible = (xi == 0) | (jnp.abs(xi * z) < jnp.finfo(z.dtype).eps)
