@@ -68,6 +68,11 @@ class Domain:
         """The length of a step that rounding would hide, in units of the dtype's epsilon."""
         return jnp.abs(value)
 
+    def project(self, value: Array, near: Array) -> Array:
+        """Bring an extrapolation back into the domain, at most 90% of the way from `near` to an edge."""
+        low, high = (0.9 * bound + 0.1 * near for bound in self.bounds)
+        return jnp.clip(value, low, high)
+
     def snap(self, value: Array, reach: Array | float) -> Array:
         """Put values that are within `reach` of a closed edge on it."""
         return value
@@ -215,6 +220,9 @@ class OpenSimplex(Positive):
         logits = jnp.log(target / value)
         return logits[..., 1:] - logits[..., :1]
 
+    def project(self, value: Array, near: Array) -> Array:
+        return _normalize(super().project(value, near))
+
 
 class Simplex(OpenSimplex):
     description = "a vector of non-negative numbers that sum to 1"
@@ -251,6 +259,7 @@ class PositiveDefinite(Positive):
     description = "a symmetric positive definite matrix"
     ndim = 2
     bounds = Domain.bounds
+    max_step = 1.0
 
     def contains(self, value: Any) -> Any:
         """Only for NumPy arrays."""
@@ -350,6 +359,9 @@ class Shared(Domain):
 
     def snap(self, value: Array, reach: Array | float) -> Array:
         return self.base.snap(value, reach)
+
+    def project(self, value: Array, near: Array) -> Array:
+        return self.base.project(value, near)
 
     def on_edge(self, value: Array) -> Array:
         return self.base.on_edge(value)

@@ -1,5 +1,6 @@
 """Fits by Lagrange multipliers, with each simplex's sum as an explicit constraint."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,10 +12,12 @@ from jax.flatten_util import ravel_pytree
 from jaxmle._core import domains
 from jaxmle._fitting.gradient import cheapest_loss
 from jaxmle._fitting.problem import Outcome, Problem, Settings
-from jaxmle._numerics import curvature, linalg
+from jaxmle._numerics import curvature, linalg, trees
 from jaxmle._numerics.lagrangian import minimize_constrained
+from jaxmle._numerics.status import Status
 
 _DEFAULT_STEPS = 500
+_ROUND_STEPS = 40
 
 
 class Coordinates:
@@ -30,7 +33,9 @@ class Coordinates:
             for slot, step, simplex in zip(slots, steps, self.on_simplex, strict=True)
         ]
         self.start, self._unravel = ravel_pytree(parts)
-        self.bounded = np.repeat(self.on_simplex, [part.size for part in parts])
+        sizes = [part.size for part in parts]
+        self.bounded = np.repeat(self.on_simplex, sizes)
+        self.max_step = np.repeat(np.float32([slot.domain.max_step for slot in slots]), sizes)
 
     def model(self, vector: Array) -> Any:
         parts = zip(self.chart.free.values(), self._unravel(vector), self.on_simplex, strict=True)
@@ -48,30 +53,43 @@ class Coordinates:
 
 
 def solve(problem: Problem, start: Any, settings: Settings) -> Outcome:
-    limits = settings.limits(problem, _DEFAULT_STEPS)
-    coordinates, loss = Coordinates(problem, start), cheapest_loss(problem)
+    """Steps from a distant model lose digits, so a solve that went far is made again from there."""
+    limits, loss = settings.limits(problem, _DEFAULT_STEPS), cheapest_loss(problem)
+    # Small probabilities are far inside a standard error long before they have their digits.
+    tol = None if settings.tol is None else limits.tol
 
-    def mean_loss(vector: Array) -> Array:
-        return loss(coordinates.model(vector))
+    def solve_from(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
+        coordinates, taken = Coordinates(problem, state[0].model), state[0].num_steps
+        units = _units(lambda vector: loss(coordinates.model(vector)), coordinates)
+        steps = limits.max_steps - taken
+        result = minimize_constrained(
+            lambda vector: limits.count * loss(coordinates.model(vector * units)),
+            lambda vector: coordinates.residuals(vector * units),
+            coordinates.start,
+            jnp.where(coordinates.bounded, 0, -jnp.inf),
+            tol=tol,
+            max_steps=steps if coordinates.bounded.all() else jnp.minimum(steps, _ROUND_STEPS),
+        )
+        model, taken = coordinates.model(result.params * units), taken + result.num_steps
+        multipliers = result.multipliers * (problem.census.weight / limits.count)
+        far = jnp.any(~coordinates.bounded & (jnp.abs(result.params) > 1))
+        again = (far | (result.status == Status.MAX_STEPS)) & (result.num_steps > 0)
+        again &= (taken < limits.max_steps) & (result.status != Status.DEGENERATE)
+        return Outcome(model, None, result.status, taken, multipliers), again
 
+    coordinates, none = Coordinates(problem, start), jnp.int32(0)
+    multipliers = trees.zeros_like(jax.eval_shape(coordinates.residuals, coordinates.start))
+    first = Outcome(start, None, none, none, multipliers), jnp.array(True)
+    return lax.while_loop(lambda state: state[1], solve_from, first)[0]
+
+
+def _units(loss: Callable[[Array], Array], coordinates: Coordinates) -> Array:
+    """Steps are measured in standard deviations, whatever the data's units."""
     units = jnp.ones_like(coordinates.start)
-    if not coordinates.bounded.all():
-        # Steps are measured in standard deviations, whatever the data's units.
-        _, hessian = jax.linearize(jax.grad(mean_loss), coordinates.start)
-        real = jnp.where(coordinates.bounded, 0, curvature.equilibrate(hessian, units))
-        units = jnp.where(coordinates.bounded, 1, real)
-    result = minimize_constrained(
-        lambda vector: limits.count * mean_loss(vector * units),
-        lambda vector: coordinates.residuals(vector * units),
-        coordinates.start,
-        jnp.where(coordinates.bounded, 0, -jnp.inf),
-        # Small probabilities are far inside a standard error long before they have their digits.
-        tol=None if settings.tol is None else limits.tol,
-        max_steps=limits.max_steps,
-    )
-    multipliers = result.multipliers * (problem.census.weight / limits.count)
-    model = coordinates.model(result.params * units)
-    return Outcome(model, None, result.status, result.num_steps, multipliers)
+    if coordinates.bounded.all():
+        return units
+    scales = curvature.equilibrate(jax.linearize(jax.grad(loss), coordinates.start)[1], units)
+    return jnp.where(coordinates.bounded, 1, jnp.minimum(scales, coordinates.max_step))
 
 
 def num_free(problem: Problem, model: Any) -> Array:

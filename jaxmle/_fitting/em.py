@@ -29,6 +29,18 @@ def run(
         image, change = updates.improve(update, model, template, statistics, problem.prior)
         return Step(image, problem.objective(model, log_likelihood), change, log_likelihood)
 
+    def project(model: Any, near: Any) -> Any:
+        chart, slots = problem.chart(model), near._slots()
+        return chart.with_free(
+            s.domain.project(s.value, slots[i].value) for i, s in chart.free.items()
+        )
+
     return climb(
-        step, start, limits, accelerate=accelerate, monotone=update.monotone, give_up=give_up
+        step,
+        start,
+        limits,
+        accelerate=accelerate,
+        monotone=update.monotone,
+        project=project,
+        give_up=give_up,
     )

@@ -17,7 +17,7 @@ class EM:
     Args:
         num_starts: for a mixture without `start=`. By default, starts and moves of single
             components go on until they stop finding better optima. 1 is a single start, no moves.
-        accelerate: whether to extrapolate along the path of the steps (SQUAREM).
+        accelerate: whether to extrapolate from the last few steps (Anderson's method).
     """
 
     num_starts: int | None = None

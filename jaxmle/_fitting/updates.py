@@ -94,8 +94,10 @@ class NewtonOnRows(Held):
     def _step(self, chart: Chart, statistics: Statistics) -> tuple[Array, Array]:
         weight, sums = self.derivatives(chart, statistics)
         value, gradient, hessian = (-total / weight for total in sums)
+        max_step = jnp.where(jnp.isinf(chart.max_step), jnp.inf, 1).astype(value.dtype)
+        hessian = curvature.tamed(gradient, hessian, max_step)
         local = curvature.Dense.from_derivatives(value, gradient, hessian)
-        step = local.step(jnp.ones_like(value), chart.max_step.clip(max=1))[0]
+        step = local.step(jnp.ones_like(value), max_step)[0]
         step = jnp.where(jnp.abs(step) <= chart.resolution / 2, 0, step)
         change = step * jnp.sqrt(jnp.abs(linalg.diagonal(hessian)))
         return step, change * jnp.nan_to_num(local.length(step) / jnp.linalg.norm(change), posinf=0)

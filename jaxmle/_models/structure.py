@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmle._core import domains
 from jaxmle._core.domains import Domain, Shape
 from jaxmle._numerics import linalg
 
@@ -38,10 +37,15 @@ class Structure(Domain):
         variances = self._along(axes, values)
         return self._compose(axes, self._tie_variances(variances, shares, _geometric_mean(before)))
 
+    def project(self, value: Array, near: Array) -> Array:
+        return self.move(value, jnp.zeros(self.step_shape(value.shape), value.dtype))
+
     def origin(self, like: Array) -> Array:
-        return (domains.positive if self.orientation == "I" else domains.positive_definite).origin(
-            like
-        )
+        """The value itself: from equal spheres, no step could tell one orientation from another."""
+        return like
+
+    def step_to(self, value: Array, target: Array) -> Array:
+        return jnp.zeros(self.step_shape(value.shape), value.dtype)
 
     def step_shape(self, shape: Shape) -> Shape:
         return (sum(math.prod(part) for part in self._parts(shape)),)

@@ -60,10 +60,19 @@ class Dense(NamedTuple):
     curvatures: Array
     axes: Array
     inverse_axes: Array
+    vectors: Array
 
     @classmethod
-    def at_zero(cls, loss: Loss, zero: Array, basis: Basis | None = None) -> "Dense":
-        return cls.from_derivatives(*derivatives(loss, zero, basis), basis)
+    def at_zero(cls, loss: Loss, max_step: Array, basis: Basis | None = None) -> "Dense":
+        value, gradient, hessian = derivatives(loss, jnp.zeros_like(max_step), basis)
+        damped = tamed(gradient, hessian, max_step, basis)
+        if basis is not None:
+            return cls.from_derivatives(value, gradient, damped, basis)
+        # A matrix that took the shape of its location's error would be too thin to represent.
+        moving = ~(_misplaced(gradient, hessian, max_step) & (max_step <= 1))
+        damped = jnp.where(moving[:, None] & moving, damped, jnp.diag(~moving))
+        model = cls.from_derivatives(value, gradient * moving, damped)
+        return model._replace(axes=model.axes * moving[:, None])
 
     @classmethod
     def from_derivatives(
@@ -85,7 +94,7 @@ class Dense(NamedTuple):
         if basis is not None:
             axes = linalg.matmul(basis.columns, axes)
             inverse_axes = linalg.matmul(inverse_axes, basis.inverse)
-        return cls(value, slopes, jnp.where(flat, 8 * eps, curvatures), axes, inverse_axes)
+        return cls(value, slopes, jnp.where(flat, 8 * eps, curvatures), axes, inverse_axes, vectors)
 
     @property
     def convex(self) -> Array:
@@ -119,14 +128,18 @@ class Dense(NamedTuple):
         return step * shorten, jnp.abs(downhill).max() * shorten / self._reach
 
     def frame(self, radius: Array, max_step: Array) -> Frame:
-        """Coordinates in which the Hessian is the identity and Newton's step has unit entries."""
-        root = jnp.sqrt(self._trusted(radius))
-        escape = self._escape(radius)
+        """Coordinates in which the Hessian is the identity and Newton's step has unit entries.
+
+        From far away, the coordinates that have far to go are stretched, and only they.
+        """
+        root, escape = jnp.sqrt(self._trusted(radius)), self._escape(radius)
         downhill = -self.slopes / root**2 + escape
-        length = jnp.sqrt(jnp.mean((downhill * root) ** 2))
+        whitened = jnp.abs(linalg.matmul(self.vectors, downhill * root))
+        lengths = jnp.where(whitened > 1, whitened, jnp.sqrt(jnp.mean(whitened**2)).clip(max=1))
         shorten = _shortening(linalg.matmul(self.axes, downhill), max_step)
-        axes = self.axes / root * (length * shorten)
-        return Frame(axes, escape * root / length, length**2 * shorten)
+        axes = linalg.matmul(self.axes / root, self.vectors.T) * (lengths * shorten)
+        origin = linalg.matmul(self.vectors, escape * root) / lengths
+        return Frame(axes, origin, lengths.max() ** 2 * shorten)
 
     def probes(self, rise: Array) -> Array:
         """Steps along Newton's direction and the flattest one, to where the loss should `rise`."""
@@ -150,7 +163,7 @@ class Dense(NamedTuple):
     def _escape(self, radius: Array) -> Array:
         """A push down the concave directions, since at a saddle the gradient gives none."""
         push = jnp.where(self.slopes > 0, -1, 1) * jnp.minimum(radius, 0.1)
-        return jnp.where(self._concave, push, 0)
+        return jnp.where(self._concave & (self.decrement < 0.03), push, 0)
 
 
 class MatrixFree(NamedTuple):
@@ -163,7 +176,8 @@ class MatrixFree(NamedTuple):
     scale: Array
 
     @classmethod
-    def at_zero(cls, loss: Loss, zero: Array) -> "MatrixFree":
+    def at_zero(cls, loss: Loss, max_step: Array) -> "MatrixFree":
+        zero = jnp.zeros_like(max_step)
         value, gradient = jax.value_and_grad(loss)(zero)
 
         def hessian(vector: Array) -> Array:
@@ -202,6 +216,27 @@ def derivatives(loss: Loss, zero: Array, basis: Basis | None = None) -> tuple[Ar
 
     hessian, (value, slopes) = jax.jacfwd(gradient, has_aux=True)(zero)
     return value, slopes, hessian
+
+
+def tamed(gradient: Array, hessian: Array, max_step: Array, basis: Basis | None = None) -> Array:
+    """The Hessian, changed where the gradient is large so that its step is sound from far away.
+
+    Each coordinate is damped until its own step is within `max_step`. Locations, which have no
+    such limit, are cut loose from the scales, or the scales would grow to explain their error.
+    """
+    if basis is not None:
+        damping = jnp.abs(linalg.matmul(gradient, basis.inverse)) / max_step
+        return hessian + linalg.sandwich(basis.columns.T, jnp.diag(damping))
+    free = jnp.isinf(max_step)
+    cut = (free[:, None] != free) & _misplaced(gradient, hessian, max_step)
+    return jnp.where(cut, 0, hessian) + jnp.diag(jnp.abs(gradient) / max_step)
+
+
+def _misplaced(gradient: Array, hessian: Array, max_step: Array) -> Array:
+    """Whether a location is far off, by enough to entangle it with the other coordinates."""
+    roots, free = jnp.sqrt(jnp.abs(linalg.diagonal(hessian))), jnp.isinf(max_step)
+    entangled = (free[:, None] != free) & (jnp.abs(hessian) > 0.9 * linalg.outer(roots, roots))
+    return entangled.any() & jnp.any(free & (jnp.abs(gradient) > 0.3 * roots))
 
 
 def equilibrate(operator: Callable[[Array], Array], like: Array, rounds: int = 10) -> Array:

@@ -17,6 +17,8 @@ from jaxmle._numerics.status import Status
 
 Quadratic = curvature.Dense | curvature.MatrixFree
 
+_MAX_ROUNDING = 0.1
+"""The largest decrement that can be put down to rounding."""
 _STALL_BUDGET = 16
 """A rejected round spends 1 of this, and an accepted one that gains nothing spends 4."""
 
@@ -24,8 +26,6 @@ _STALL_BUDGET = 16
 class Chart(Protocol):
     """Unconstrained coordinates around a point, which lies at zero."""
 
-    @property
-    def zero(self) -> Array: ...
     @property
     def max_step(self) -> Array: ...
     @property
@@ -99,7 +99,7 @@ def minimize(
     @jax.jit
     def model_at(point: Any) -> Quadratic:
         chart = chart_at(point)
-        return quadratic(lambda step: loss(chart.move(step)), chart.zero)
+        return quadratic(lambda step: loss(chart.move(step)), chart.max_step)
 
     def advance(state: _State) -> _State:
         state = _review(state, model_at(state.candidate), chart_at(state.point).max_step)
@@ -175,6 +175,7 @@ def _verdict(
     negligible = jnp.maximum(4 * floor, 0.02 * jnp.sqrt(resolution.size / limits.count))
     stopping = limits.tol > 0
     converged = stopping & (close | (stalled & (model.decrement <= negligible)))
+    converged &= model.decrement <= jnp.maximum(tolerance, _MAX_ROUNDING)
     # A model too large for its Hessian is seldom at a regular optimum; its best iterate stands.
     stuck = Status.FAILED if isinstance(model, curvature.Dense) else Status.MAX_STEPS
     status = jnp.where(

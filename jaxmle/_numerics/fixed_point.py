@@ -1,8 +1,9 @@
 """Iterating a map that climbs an objective, such as EM, with safeguarded acceleration.
 
-The acceleration is SQUAREM (Varadhan and Roland, 2008): two plain steps, a leap along the curve
-that they trace, and one plain step to land. A landing that is lower than the take-off is taken
-back. The cycle is written as phases, so that the program holds a single copy of the map.
+The acceleration is Anderson's: the last few steps give a secant model of the map, and the next
+trial is that model's fixed point. Three things keep it a climb. A leap that points against the
+plain step, towards a saddle, is reversed; leaps are limited in length; and a trial that lowers the
+objective is taken back. Each iteration applies the map once.
 """
 
 from collections.abc import Callable
@@ -11,12 +12,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
-from jaxmle._numerics import trees
+from jaxmle._numerics import linalg, trees
 from jaxmle._numerics.descent import Limits, value_noise
 from jaxmle._numerics.status import Status
 
-_FIRST, _SECOND, _LEAP, _LANDING = range(4)
+_MEMORY = 3
+_RIDGE = 1e-4
+_FIRST_LEAP = 4
 _STALL_STEPS = 4
 _MAX_HALVINGS = 12
 
@@ -41,29 +45,36 @@ class Climb(NamedTuple):
     num_steps: Array
 
 
-class _Cycle(NamedTuple):
-    phase: Array
-    length: Array
-    """Of the latest leap, in plain steps."""
-    max_length: Array
+class _Secants(NamedTuple):
+    """How the latest trials differed from the points that they were made from, one to a row."""
+
+    images: Array
+    changes: Array
+    arguments: Array
+    """In the units of the changes."""
+
+
+class _Pace(NamedTuple):
+    leap: Array
+    """How far the trial lies beyond the plain step, in plain steps; 0 for a plain one."""
+    max_leap: Array
     slowness: Array
     """The longest leap asked for lately, about 1 / (1 − the rate of convergence)."""
-
-
-class _Progress(NamedTuple):
-    """The objective and the squared change when either last improved, and the steps since."""
-
+    halvings: Array
+    stalls: Array
+    """Steps since the objective or the change last improved on the next two."""
     value: Array
     squared_change: Array
-    stalls: Array
 
 
 class _State(NamedTuple):
     best: Climb
-    trial: Any
-    cycle: _Cycle
-    progress: _Progress
-    halvings: Array
+    trial: Array
+    offset: Array
+    """From the best point to the trial, in the units of the changes."""
+    secants: _Secants
+    pace: Array
+    """A `_Pace`, stacked, as XLA compiles a kernel for every scalar that a loop carries."""
     finished: Array
 
 
@@ -72,92 +83,112 @@ def climb(
     start: Any,
     limits: Limits,
     *,
-    accelerate: bool = True,
-    monotone: bool = True,
+    accelerate: bool,
+    monotone: bool,
+    project: Callable[[Any, Any], Any],
     give_up: Callable[[Climb, Array], Array] | None = None,
 ) -> Climb:
     """Iterate to a fixed point. The status is `DEGENERATE` if the map leaves the finite numbers.
 
     Args:
         monotone: whether a plain step is sure to climb. If not, one that falls is halved.
+        project: makes an extrapolated point valid, given a valid one nearby.
         give_up: ends the run early, given the run so far and a guess at the gain still to come.
     """
     apply = jax.jit(apply)
+    flat_start, unravel = ravel_pytree(start)
+
+    def flat(point: Any) -> Array:
+        return ravel_pytree(point)[0]
 
     def advance(state: _State) -> _State:
-        step, (point, previous, _, num_steps) = apply(state.trial), state.best
-        plain, leaping = state.cycle.phase <= _SECOND, state.cycle.phase == _LEAP
+        trial, pace, previous = unravel(state.trial), _Pace(*state.pace), state.best.step
+        plain = pace.leap == 0
+        trial = trees.where(plain, trial, project(trial, previous.image)) if accelerate else trial
+        step = apply(trial)
         sound = jnp.isfinite(step.value + step.change.sum())
-        fell = step.value < previous.value - value_noise(step.value)
-        accept = sound & ~leaping & (~fell | (plain & monotone))
-        halvings = jnp.where(plain & ~accept, state.halvings + 1, 0)
-        broken = halvings > (0 if monotone else _MAX_HALVINGS)
-        cycle = _next_cycle(state.cycle, previous, step, accept, sound, accelerate)
+        fell = step.value < previous.value - value_noise(step.value) / 4
+        accept = sound & (~fell | (plain & monotone))
+        secants = _Secants(
+            flat(step.image) - flat(previous.image), step.change - previous.change, state.offset
+        )
+        informative = sound & (state.best.num_steps >= 0) & (accept | (pace.leap > 1))
+        secants = _remember(state.secants, secants, informative)
+        point, step = trees.where(accept, (trial, step), (state.best.point, previous))
 
-        def next_trial(first: Array, known: Array, second: Array, third: Array) -> Array:
-            rise, bend = second - first, third - 2 * second + first
-            leap = first + cycle.length * (2 * rise + cycle.length * bend)
-            onward = jnp.where((cycle.phase == _LEAP) & jnp.isfinite(leap), leap, third)
-            if not monotone:
-                halved = first + (known - first) / 2**halvings
-                known = jnp.where((halvings > 0) & jnp.isfinite(halved), halved, known)
-            return jnp.where(accept | (cycle.phase == _LANDING), onward, known)
+        leap, offset, wanted = _extrapolate(secants, step.change)
+        pace = _next_pace(pace, step, accept, jnp.abs(wanted), accelerate)
+        share = jnp.where(pace.leap > 0, pace.leap / wanted, 0)
+        image, back = flat(step.image), 1 - 0.5**pace.halvings
+        # Infinite values, and those that the map leaves alone, stay as they are.
+        move = jnp.nan_to_num(share * leap - back * (image - flat(point)), posinf=0, neginf=0)
 
-        trial = jax.tree.map(next_trial, point, previous.image, state.trial, step.image)
-        point, step = trees.where(accept, (state.trial, step), (point, previous))
-        squared = jnp.sum(step.change**2)
-        progress = _next_progress(state.progress, step.value, squared)
-        stalled = (progress.stalls >= _STALL_STEPS + cycle.slowness / 2) | (broken & sound)
-        converged = _converged(step, cycle.slowness, stalled, limits)
+        broken = pace.halvings > (0 if monotone else _MAX_HALVINGS)
+        stalled = (pace.stalls >= _STALL_STEPS + pace.slowness / 2) | (broken & sound)
+        converged = _converged(step, pace.slowness, stalled, limits)
         status = jnp.where(
             converged, Status.CONVERGED, jnp.where(broken, Status.DEGENERATE, Status.MAX_STEPS)
         )
-        best = Climb(point, step, status.astype(jnp.int32), num_steps + 1)
+        best = Climb(point, step, status.astype(jnp.int32), state.best.num_steps + 1)
         finished = converged | broken | (best.num_steps >= limits.max_steps)
         if give_up is not None:
-            finished |= give_up(best, squared * cycle.slowness)
-        return _State(best, trial, cycle, progress, halvings, finished)
+            finished |= give_up(best, jnp.sum(step.change**2) * pace.slowness)
+        offset = (1 - back) * step.change + share * offset
+        return _State(best, image + move, offset, secants, jnp.stack(pace), finished)
 
-    blank = trees.zeros_like(jax.eval_shape(apply, start))
-    zero, none = blank.value, jnp.int32(0)
+    blank, none = trees.zeros_like(jax.eval_shape(apply, start)), jnp.int32(0)
+    secants = _Secants(jnp.zeros_like(flat_start), blank.change, blank.change)
     first = _State(
-        Climb(start, blank._replace(image=start, value=zero - jnp.inf), none, none - 1),
-        start,
-        _Cycle(none + _FIRST, zero + 1, zero + 4, zero + 10),
-        _Progress(zero - jnp.inf, zero + jnp.inf, none),
-        none,
+        Climb(start, blank._replace(image=start, value=blank.value - jnp.inf), none, none - 1),
+        flat_start,
+        blank.change,
+        trees.broadcast_leading(trees.take(secants, None), _MEMORY if accelerate else 1),
+        jnp.array(_Pace(0, _FIRST_LEAP, 10, 0, 0, -jnp.inf, jnp.inf), blank.value.dtype),  # type: ignore[arg-type]
         jnp.array(False),
     )
     return lax.while_loop(lambda state: ~state.finished, advance, first).best
 
 
-def _next_cycle(
-    cycle: _Cycle, previous: Step, step: Step, accept: Array, sound: Array, accelerate: bool
-) -> _Cycle:
-    ready = accept & (cycle.phase == _SECOND)
-    ratio = jnp.sum(previous.change**2) / jnp.sum((step.change - previous.change) ** 2)
-    wanted = jnp.where(ratio > 1, jnp.sqrt(ratio).clip(max=1e4), 1)
-    leap = ready & (wanted > 1.3) & accelerate
-    landing = (cycle.phase == _LEAP) & sound
-    failed = (cycle.phase >= _LEAP) & ~landing & ~accept
-    outgrown = (cycle.phase == _LANDING) & accept & (cycle.length == cycle.max_length)
-    max_length = jnp.where(outgrown, 4 * cycle.max_length, cycle.max_length)
-    phase = jnp.where(leap, _LEAP, jnp.where(landing, _LANDING, jnp.where(accept, _SECOND, _FIRST)))
-    return _Cycle(
-        phase.astype(jnp.int32),
-        jnp.where(leap, jnp.minimum(wanted, cycle.max_length), cycle.length),
-        jnp.where(failed, (cycle.length / 4).clip(2), max_length),
-        jnp.where(ready, jnp.maximum(wanted, 0.8 * cycle.slowness), cycle.slowness),
-    )
+def _remember(secants: _Secants, new: _Secants, informative: Array) -> _Secants:
+    """Add a secant. A trial that taught nothing shows that the old ones mislead, so drop them."""
+
+    def push(old: Array, row: Array) -> Array:
+        rows = jnp.concatenate([row[None], old[:-1]])
+        return jnp.where(informative & jnp.isfinite(rows), rows, 0)
+
+    return jax.tree.map(push, secants, new)
 
 
-def _next_progress(progress: _Progress, value: Array, squared_change: Array) -> _Progress:
-    higher = value > progress.value + value_noise(value)
-    improved = higher | (squared_change < 0.9 * progress.squared_change)
-    return trees.where(
-        improved,
-        _Progress(value, squared_change, jnp.int32(0)),
-        progress._replace(stalls=progress.stalls + 1),
+def _extrapolate(secants: _Secants, change: Array) -> tuple[Array, Array, Array]:
+    """From the image to the secant model's fixed point: as it is, in the units of the changes,
+    and as a number of plain steps, which is negative if it points against them."""
+    gram = jnp.sum(secants.changes[:, None] * secants.changes, -1)
+    squares = linalg.diagonal(gram)
+    ridge = jnp.diag(jnp.where(squares > 0, _RIDGE * squares, 1))
+    whitening = linalg.cholesky(gram + ridge)[1]
+    projected = jnp.sum(whitening * jnp.sum(secants.changes * change, -1), -1)
+    mix = -jnp.sum(whitening * projected[:, None], 0)[:, None]
+    offset = jnp.sum(mix * (secants.arguments + secants.changes), 0)
+    length = jnp.nan_to_num(jnp.sqrt(jnp.sum(offset**2) / jnp.sum(change**2)), posinf=0)
+    against = jnp.sum((offset + change) * change) < 0
+    return jnp.sum(mix * secants.images, 0), offset, jnp.where(against, -length, length)
+
+
+def _next_pace(pace: _Pace, step: Step, accept: Array, wanted: Array, accelerate: bool) -> _Pace:
+    plain, squared = pace.leap == 0, jnp.sum(step.change**2)
+    grown = jnp.where(pace.leap >= pace.max_leap, 2 * pace.max_leap, pace.max_leap)
+    max_leap = jnp.where(accept | plain, grown, (pace.leap / 4).clip(1))
+    halvings = jnp.where(plain & ~accept, pace.halvings + 1, 0)
+    higher = step.value > pace.value + value_noise(step.value)
+    improved = higher | (squared < 0.9 * pace.squared_change)
+    return _Pace(
+        jnp.where(accelerate & (halvings == 0), jnp.minimum(wanted, max_leap), 0),
+        max_leap,
+        jnp.maximum(wanted.clip(1, 1e4), 0.85 * pace.slowness),
+        halvings,
+        jnp.where(improved, 0, pace.stalls + 1),
+        jnp.where(improved, step.value, pace.value),
+        jnp.where(improved, squared, pace.squared_change),
     )
 
 

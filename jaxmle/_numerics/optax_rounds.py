@@ -13,6 +13,8 @@ from jaxmle._numerics.descent import Method, Round, value_noise
 
 _ROUND_STEPS = 100
 _ROUND_REDUCTION = 0.03
+_ROUND_LENGTH = 4
+"""In Newton steps: how far the standardization is trusted."""
 _PATIENCE = 50
 
 
@@ -26,7 +28,7 @@ def standardized(optimizer: optax.GradientTransformation) -> Method:
     def method(round: Round) -> tuple[Array, Array]:
         frame = round.model.frame(round.radius, round.max_step)
         steps = jnp.minimum(round.budget, max(_ROUND_STEPS, frame.origin.size // 4))
-        return _run(optimizer, round, frame, steps, _ROUND_REDUCTION)
+        return _run(optimizer, round, frame, steps, _ROUND_REDUCTION, _ROUND_LENGTH)
 
     return method
 
@@ -58,6 +60,7 @@ def _run(
     frame: curvature.Frame,
     max_steps: Array,
     reduction: Array | float,
+    max_length: float = jnp.inf,
 ) -> tuple[Array, Array]:
     """Iterate until the gradient has shrunk by `reduction`, and return the best step."""
     optimizer = optax.with_extra_args_support(optimizer)
@@ -78,6 +81,7 @@ def _run(
         best_step = jnp.where(better, state.num_steps, state.best_step)
         finished = (
             ~jnp.isfinite(value)
+            | (better & (state.point @ state.point > max_length**2 * state.point.size))
             | (better & (jnp.linalg.norm(gradient) <= target) & (state.num_steps > 0))
             | (state.num_steps >= jnp.minimum(max_steps, best_step + _PATIENCE))
         )
