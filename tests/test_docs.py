@@ -1,0 +1,47 @@
+"""The examples and the manual's code blocks run as written."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in page.read_text()
+]
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page):
+    namespace = {"__name__": "__main__"}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(block, namespace)
+    assert "jm" in namespace
+
+
+def test_coin_die_geyser(capsys):
+    example("coin_die_geyser")
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("= 0.700", "multiplier 60.000", "-1130.26"))
+
+
+def test_how_many_components():
+    assert example("how_many_components")["selection"].best.model.num_components == 3
+
+
+def test_map_against_overfitting():
+    results = example("map_against_overfitting")
+    assert results["map_"] > results["mle"] + 1
+
+
+def test_train_through_a_fit():
+    direction = example("train_through_a_fit")["direction"]
+    assert abs(direction[0]) > 0.98 * np.linalg.norm(direction)
