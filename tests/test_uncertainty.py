@@ -168,10 +168,10 @@ def test_a_mixture_with_a_shared_scale_and_a_split_one():
 
 def test_all_but_equal_components_are_singular():
     for seed in range(40):
-        x = R(seed).binomial(10, 0.5, 60)
-        if x.var() < x.mean():
-            with pytest.raises(ValueError, match="singular"):
-                jm.standard_errors(jm.fit(jm.Mixture(jm.Poisson(), 2), x), x)
+        # Underdispersed, and without zeros that a component could take.
+        x = 2 + R(seed).binomial(6, 0.5, 60)
+        with pytest.raises(ValueError, match="singular"):
+            jm.standard_errors(jm.fit(jm.Mixture(jm.Poisson(), 2), x), x)
 
 
 def test_a_curved_ridge_is_singular():
