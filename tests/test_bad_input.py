@@ -86,7 +86,7 @@ def test_masked_and_null_cells_are_missing():
     gapped = [*VALUES, None]
     masked = np.ma.array([*VALUES, 99], mask=[False] * 5 + [True])
     for x in (gapped, masked, pd.Series(gapped, dtype="Int64"), pl.Series(gapped)):
-        with pytest.raises(ValueError, match="missing.* row 5"):
+        with pytest.raises(ValueError, match=r"missing.* row 5"):
             jm.fit(NORMAL, x)
         fit = jm.fit(NORMAL, x, missing="marginalize")
         assert_allclose([fit.model.scale, fit.num_observations], [np.std(VALUES), 5], rtol=1e-6)

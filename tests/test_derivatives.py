@@ -89,6 +89,15 @@ def test_a_parameter_on_the_boundary_has_no_derivative():
     assert_allclose(jacobian, np.array([[3, -1], [0, 0], [-3, 1]]) / 16, atol=1e-7)
 
 
+def test_a_zero_weight_has_its_rows_derivative_unless_the_row_is_invalid():
+    x, weights = jnp.array([1, 3, 10, np.nan]), jnp.array([1.0, 1, 0, 0])
+    influence = jax.jit(jax.grad(lambda w: jm.fit(jm.Normal(), x, sample_weight=w).model.loc))
+    assert_allclose(influence(weights), [-0.5, 0.5, 4, 0], rtol=1e-6)
+
+    slopes = jax.grad(lambda w: jm.nll(jm.Normal(0, 1), x, sample_weight=w))(weights)
+    assert_allclose(slopes, [*(x[:3] ** 2 + np.log(2 * np.pi)) / 2, 0], rtol=1e-6)
+
+
 def test_a_large_model_is_differentiated_without_its_hessian():
     x = np.random.default_rng(0).normal(size=(30, 2000)).astype(np.float32)
     model = jm.MultivariateNormal(covariance_type="diag")

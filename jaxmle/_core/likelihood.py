@@ -14,6 +14,9 @@ from jaxmle._core.guards import require_complete
 from jaxmle._core.rows import Rows
 from jaxmle._numerics import blocks, trees
 
+_HARMLESS_LOG_PROB = 1e8
+"""Beyond this, a row of zero weight could overflow a derivative."""
+
 
 def log_likelihood(
     model: Distribution,
@@ -75,14 +78,18 @@ def total_log_likelihood(model: Distribution, rows: Rows) -> Array:
 def _log_likelihood(model: Distribution, rows: Rows) -> tuple[Array, Array]:
     with jax.default_matmul_precision("highest"):
         rows = validation.settle(model, rows)
-        value = total_log_likelihood(trees.cast(model, rows.dtype), rows)
+        value = _total_by_blocks(trees.cast(model, rows.dtype)._prepared(), rows)
     if rows.weight is not None:
         value = jnp.where(jnp.all((rows.weight >= 0) & (rows.weight < jnp.inf)), value, jnp.nan)
     return value, jnp.isnan(value)
 
 
 def _total(model: Distribution, rows: Rows) -> Array:
-    return rows.total(functools.partial(block_log_likelihood, model), model._row_width(rows))
+    def harmless(block: Rows) -> Array:
+        return jnp.abs(lax.stop_gradient(model)._log_probs(block)) < _HARMLESS_LOG_PROB
+
+    term = functools.partial(block_log_likelihood, model)
+    return rows.total(term, model._row_width(rows), harmless if rows.differentiable else None)
 
 
 _total_by_blocks = jax.custom_jvp(_total)

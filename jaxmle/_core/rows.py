@@ -71,13 +71,27 @@ class Rows:
         pivot = values[jnp.argmax(self.weight)]
         return pivot + self.sum(values - pivot) / self.weight.sum()
 
-    def total(self, term: Callable[[Self], Any], width: int = 1) -> Any:
-        """The sum of `term(block)`, a pytree, over blocks that hold `width` numbers per row."""
+    def total(
+        self,
+        term: Callable[[Self], Any],
+        width: int = 1,
+        harmless: Callable[[Self], Array] | None = None,
+    ) -> Any:
+        """The sum of `term(block)`, a pytree, over blocks that hold `width` numbers per row.
+
+        Args:
+            harmless: tells the rows that need no hiding, so that a zero weight has its derivative.
+        """
         clean = self._cleaner()
         size = blocks.block_size(width)
 
         def weighted_term(block: Self, fresh: Array) -> Any:
-            block = clean(block)
+            if harmless is not None and block.weight is not None:
+                shown = (block.weight != 0) | harmless(jax.lax.stop_gradient(block))
+                hidden = clean(block).replace(weight=jnp.zeros_like(block.weight))
+                block = jax.vmap(trees.where)(shown, block, hidden)
+            else:
+                block = clean(block)
             return term(block.replace(weight=jnp.where(fresh, block.weight, 0)))
 
         if self.differentiable:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmle._fitting import updates
+from jaxmle._fitting import passes
 from jaxmle._fitting.problem import Outcome, Problem
+from jaxmle._fitting.updates import Update
 from jaxmle._numerics import trees
 from jaxmle._numerics.status import Status
 
@@ -23,11 +24,9 @@ class _State(NamedTuple):
 
 def solve(problem: Problem, anchor: Any) -> Outcome:
     """Sums are taken about `anchor`. If it proves far from the estimate, they are taken again."""
-    update, template = updates.Update(), problem.template
 
     def estimate(state: _State) -> _State:
-        known, statistics = updates.summarize(update, state.model, template, problem.rows)
-        new, change = updates.improve(update, state.model, template, statistics, problem.prior)
+        known, statistics, new, change = passes.take_pass(Update(), state.model, problem)
         gain = new._log_ratio(state.model, statistics)
         finite = jnp.isfinite(known + gain) & trees.all_finite(new)
         precise = (jnp.abs(change).max() <= 0.5) & (jnp.abs(gain) <= jnp.abs(known + gain))

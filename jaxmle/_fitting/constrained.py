@@ -1,7 +1,7 @@
 """Fits by Lagrange multipliers, with each simplex's sum as an explicit constraint."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -52,14 +52,22 @@ class Coordinates:
         return ravel_pytree((sums, given))[0].astype(vector.dtype)
 
 
+class _Round(NamedTuple):
+    model: Any
+    status: Array
+    num_steps: Array
+    multipliers: Array
+    again: Array
+
+
 def solve(problem: Problem, start: Any, settings: Settings) -> Outcome:
     """Steps from a distant model lose digits, so a solve that went far is made again from there."""
     limits, loss = settings.limits(problem, _DEFAULT_STEPS), cheapest_loss(problem)
     # Small probabilities are far inside a standard error long before they have their digits.
     tol = None if settings.tol is None else limits.tol
 
-    def solve_from(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
-        coordinates, taken = Coordinates(problem, state[0].model), state[0].num_steps
+    def solve_from(state: _Round) -> _Round:
+        coordinates, taken = Coordinates(problem, state.model), state.num_steps
         units = _units(lambda vector: loss(coordinates.model(vector)), coordinates)
         steps = limits.max_steps - taken
         result = minimize_constrained(
@@ -75,12 +83,13 @@ def solve(problem: Problem, start: Any, settings: Settings) -> Outcome:
         far = jnp.any(~coordinates.bounded & (jnp.abs(result.params) > 1))
         again = (far | (result.status == Status.MAX_STEPS)) & (result.num_steps > 0)
         again &= (taken < limits.max_steps) & (result.status != Status.DEGENERATE)
-        return Outcome(model, None, result.status, taken, multipliers), again
+        return _Round(model, result.status, taken, multipliers, again)
 
     coordinates, none = Coordinates(problem, start), jnp.int32(0)
     multipliers = trees.zeros_like(jax.eval_shape(coordinates.residuals, coordinates.start))
-    first = Outcome(start, None, none, none, multipliers), jnp.array(True)
-    return lax.while_loop(lambda state: state[1], solve_from, first)[0]
+    first = _Round(start, none, none, multipliers, jnp.array(True))
+    last = lax.while_loop(lambda state: state.again, solve_from, first)
+    return Outcome(last.model, None, last.status, last.num_steps, last.multipliers)
 
 
 def _units(loss: Callable[[Array], Array], coordinates: Coordinates) -> Array:

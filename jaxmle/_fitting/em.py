@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import Array
 
-from jaxmle._fitting import updates
+from jaxmle._fitting import passes
 from jaxmle._fitting.problem import Problem
 from jaxmle._numerics.descent import Limits
 from jaxmle._numerics.fixed_point import Climb, Step, climb
@@ -21,12 +21,10 @@ def run(
     give_up: Callable[[Climb, Array], Array] | None = None,
 ) -> Climb:
     """Each step's `extra` is the log-likelihood."""
-    template = problem.template
-    update = updates.with_prior(updates.choose(template, problem.rows), start, problem.prior)
+    update = passes.with_prior(passes.choose(problem.template, problem.rows), start, problem.prior)
 
     def step(model: Any) -> Step:
-        log_likelihood, statistics = updates.summarize(update, model, template, problem.rows)
-        image, change = updates.improve(update, model, template, statistics, problem.prior)
+        log_likelihood, _, image, change = passes.take_pass(update, model, problem)
         return Step(image, problem.objective(model, log_likelihood), change, log_likelihood)
 
     def project(model: Any, near: Any) -> Any:

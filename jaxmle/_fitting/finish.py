@@ -47,10 +47,10 @@ def final_status(problem: Problem, outcome: Outcome) -> Array:
     status = jnp.where(
         jnp.isfinite(outcome.log_likelihood), status, jnp.maximum(status, Status.DEGENERATE)
     )
-    unsound = soundness.is_unsound(problem, model, sample) & (
-        (outcome.num_steps > 0) | (status != Status.FAILED)
-    )
-    unsound |= soundness.lacks_distinct_rows(problem, sample)
+    unsound = soundness.lacks_distinct_rows(problem, sample)
+    if not outcome.judged:
+        moved = (outcome.num_steps > 0) | (status != Status.FAILED)
+        unsound |= moved & soundness.is_unsound(problem, model, sample)
     if problem.prior is None and problem.constraints is None:
         unsound |= problem.template._is_unidentified(problem.rows)
     status = jnp.where(unsound, Status.DEGENERATE, status)

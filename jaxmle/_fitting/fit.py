@@ -22,9 +22,9 @@ from jaxmle._fitting import (
     finish,
     gradient,
     messages,
+    passes,
     priors,
     search,
-    updates,
 )
 from jaxmle._fitting.problem import Outcome, Problem, Settings, pose
 from jaxmle._fitting.result import Fit, Model
@@ -151,8 +151,8 @@ def _solve(problem: Problem, solver: Solver | None, settings: Settings) -> Outco
     if solver is None and problem.constraints is None:
         estimator = template._estimator_for(problem.rows)
         if estimator is Estimator.CLOSED or (estimator is Estimator.ITERATED and not mixture):
-            anchor, own = problem.start(), updates.choose(template, problem.rows)
-            if updates.with_prior(own, anchor, problem.prior) is own:
+            anchor, own = problem.start(), passes.choose(template, problem.rows)
+            if passes.with_prior(own, anchor, problem.prior) is own:
                 if estimator is Estimator.CLOSED:
                     return closed_form.solve(problem, anchor)
                 solver = EM()

@@ -11,9 +11,11 @@ from jax import Array, lax
 
 from jaxmle._core.distribution import Estimator
 from jaxmle._core.likelihood import block_log_likelihood
-from jaxmle._fitting import updates
+from jaxmle._families.laplace import has_kinks
+from jaxmle._fitting import em, passes
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.solvers import Minibatch, Newton
+from jaxmle._fitting.updates import Update
 from jaxmle._numerics import curvature, descent, optax_rounds
 from jaxmle._numerics.status import Status
 
@@ -26,7 +28,21 @@ _LBFGS = optax.lbfgs()
 
 
 def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outcome:
-    """Minimize with `Newton()`, an optax optimizer, or with `None` the better for the size."""
+    """Minimize with `Newton()`, an optax optimizer, or with `None` the better for the model."""
+    if solver is None and has_kinks(problem.template):
+        # Steps near a kink gain too little for a trust region, which would take them for a stall.
+        run = em.run(problem, start, settings.limits(problem, em.DEFAULT_STEPS), accelerate=True)
+        status = jnp.where(jnp.isfinite(run.step.value), run.status, Status.FAILED)
+        outcome = Outcome(run.point, None, status, run.num_steps)
+    else:
+        outcome = _descend(problem, start, solver, settings)
+    if problem.prior is None and problem.template._free_spike():
+        drifted = outcome.model._has_drifted(problem.sample())
+        return outcome._replace(status=jnp.where(drifted, Status.DEGENERATE, outcome.status))
+    return outcome
+
+
+def _descend(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outcome:
     # A likelihood over a pytree may be a network, whose Hessian is seldom worth its cost.
     opaque = start._keeps_integers
     dense = problem.chart(start).size <= (_MAX_DENSE_NETWORK_SIZE if opaque else _MAX_DENSE_SIZE)
@@ -57,11 +73,7 @@ def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outc
     solution = descent.minimize(
         cheapest_loss(problem), problem.chart, start, method, quadratic, limits
     )
-    status = solution.status
-    if problem.prior is None and problem.template._free_spike():
-        drifted = solution.point._has_drifted(problem.sample())
-        status = jnp.where(drifted, Status.DEGENERATE, status)
-    return Outcome(solution.point, None, status, solution.num_steps + taken)
+    return Outcome(solution.point, None, solution.status, solution.num_steps + taken)
 
 
 def cheapest_loss(problem: Problem) -> Callable[[Any], Array]:
@@ -70,7 +82,7 @@ def cheapest_loss(problem: Problem) -> Callable[[Any], Array]:
     if template._estimator_for(problem.rows) not in (Estimator.SUFFICIENT, Estimator.CLOSED):
         return problem.loss
     anchor = problem.start()
-    known, statistics = updates.summarize(updates.Update(), anchor, template, problem.rows)
+    known, statistics = passes.summarize(Update(), anchor._prepared(), problem)
     return lambda model: -problem.objective(model, known + model._log_ratio(anchor, statistics))
 
 

@@ -129,3 +129,5 @@ class Outcome(NamedTuple):
     status: Array
     num_steps: Array
     multipliers: Array | None = None
+    judged: bool = False
+    """Whether the status allows for collapsed and spurious maxima already."""

@@ -54,7 +54,7 @@ def solve(problem: Problem, solver: EM, settings: Settings) -> Outcome:
             problem, _search(train, jobs, rough, solver, validation), jobs, limits, solver
         )
     best = trees.take(ranking, 0)
-    return Outcome(best.model, best.log_likelihood, best.status, best.num_steps)
+    return Outcome(best.model, best.log_likelihood, best.status, best.num_steps, judged=True)
 
 
 def seeded_start(problem: Problem, key: Array | None) -> Any:

@@ -1,5 +1,6 @@
 """Whether a solver's answer is a maximum worth having."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -62,9 +63,7 @@ def _has_free(template: Any) -> bool:
 
 def _is_regularized(problem: Problem) -> bool:
     """Whether a prior or a constraint may bound the likelihood on tied rows."""
-    named = priors.by_name(problem.prior)
-    if problem.constraints is not None or named is None:
-        return not isinstance(problem.prior, priors.L2)
-    return (named is not problem.prior and bool(named)) or any(
-        name.endswith(problem.template._free_spike()[-1:]) for name in named
-    )
+    prior = problem.prior
+    if isinstance(prior, Mapping) and problem.constraints is None:
+        return any(name.endswith(problem.template._free_spike()[-1:]) for name in prior)
+    return problem.constraints is not None or not isinstance(prior, priors.L2 | None)

@@ -1,4 +1,4 @@
-"""One pass over the rows, then better parameters: the step of EM and of the closed forms.
+"""How statistics become better parameters: the step of EM and of the closed forms.
 
 An `Update` turns a block into additive statistics and their sum into a model. A mixture's update
 is its components', with responsibilities as weights; that of independent columns is each column's.
@@ -11,18 +11,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxmle._core import domains
 from jaxmle._core.chart import Chart
-from jaxmle._core.distribution import Distribution, Estimator, Statistics
+from jaxmle._core.distribution import Statistics
 from jaxmle._core.likelihood import block_log_likelihood, weighted_sum
-from jaxmle._core.node import Slot
 from jaxmle._core.rows import Rows
 from jaxmle._families.categorical import Categorical
 from jaxmle._families.proportions import log_ratio, root_change
-from jaxmle._fitting import gaussian_pass, priors
-from jaxmle._models.independent import Independent
+from jaxmle._fitting import priors
 from jaxmle._models.mixture import Mixture
 from jaxmle._numerics import curvature, linalg, trees
 
@@ -171,7 +168,8 @@ class OfComponents(OfParts):
     def statistics(self, model: Any, template: Any, block: Rows) -> Statistics:
         def statistics(component: Any, part: Update, given: Any, weight: Array) -> Statistics:
             share = model._share(component, block, weight)
-            return _if_any(share, part.statistics(component, given, share))
+            sums = part.statistics(component, given, share)
+            return sums if model._accepts_alike(block) else _if_any(share, sums)
 
         weights = model._posterior(block)[1] * block.weight
         return MixtureStatistics(
@@ -209,74 +207,6 @@ class OfComponents(OfParts):
         return MixtureStatistics(counts, components)
 
 
-def choose(template: Distribution, rows: Rows) -> Update:
-    """The best update for a template, were there no prior."""
-    if not any(slot.is_free for slot in template._slots()):
-        return Held()
-    if isinstance(template, Independent):
-        column = Rows(rows.x)
-        return OfColumns(tuple(choose(kind, column) for kind in template._kinds), rows.x.shape[1])
-    if isinstance(template, Mixture):
-        parts = tuple(choose(kind, rows) for kind in template._kinds)
-        update = OfComponents(parts, template.num_components)
-        tied = [slot for slot in template._slots() if slot.is_free and template._ties(slot)]
-        return (
-            update if not tied or (update.monotone and all(map(_pools, tied))) else NewtonOnRows()
-        )
-    fallbacks = {Estimator.NONE: NewtonOnRows, Estimator.SUFFICIENT: NewtonOnStatistics}
-    return fallbacks.get(template._estimator_for(rows), Update)()
-
-
-def with_prior(update: Update, model: Any, prior: priors.Prior | None) -> Update:
-    """The same update if the prior is conjugate, and else Newton's step on the posterior."""
-    named = priors.by_name(prior)
-    if prior is None:
-        return update
-    if named is not None and jax.eval_shape(update.pseudo_statistics, model, named) is not None:
-        return update
-    return NewtonOnRows(prior)
-
-
-def summarize(update: Update, model: Any, template: Any, rows: Rows) -> tuple[Array, Statistics]:
-    """The log-likelihood and the statistics, from one pass."""
-    prepared = model._prepared()
-    # Newton's step moves the parameters, so what was prepared from them would go stale.
-    anchor = prepared if update.monotone else model
-
-    def block_sums(block: Rows) -> tuple[Array, Statistics]:
-        return block_log_likelihood(anchor, block), update.statistics(anchor, template, block)
-
-    def by_components() -> tuple[Array, Statistics]:
-        return rows.total(block_sums, model._row_width(rows))
-
-    def by_shared_features() -> tuple[Array, Statistics]:
-        log_likelihood, *statistics = gaussian_pass.summarize(prepared, rows)
-        return log_likelihood, MixtureStatistics(*statistics)
-
-    own = isinstance(update, OfComponents) and type(update.parts[0]) is Update
-    if not own or not gaussian_pass.applies(model, rows):
-        return by_components()
-    accurate = gaussian_pass.is_accurate(prepared, len(rows))
-    return lax.cond(accurate, by_shared_features, by_components)
-
-
-def improve(
-    update: Update, model: Any, template: Any, statistics: Statistics, prior: priors.Prior | None
-) -> tuple[Any, Array]:
-    """The next model and the change to it, with a conjugate prior as pseudo-observations."""
-    if prior is not None and not isinstance(update, NewtonOnRows):
-        pseudo = update.pseudo_statistics(model, priors.by_name(prior) or {})
-        statistics = jax.tree.map(
-            _add_pseudo, pseudo, statistics, is_leaf=lambda leaf: leaf is None
-        )
-    new = update.estimate(model, template, statistics)
-    return new, update.change(model, template, statistics, new)
-
-
-def _add_pseudo(pseudo: Array | None, statistics: Any) -> Any:
-    return statistics if pseudo is None else statistics + jnp.broadcast_to(pseudo, statistics.shape)
-
-
 def _surrogate(anchor: Any, block: Rows) -> Any:
     """A function of a model that touches its log-likelihood at `anchor`, and lies below it."""
     if not isinstance(anchor, Mixture):
@@ -299,9 +229,3 @@ def _if_any(rows: Rows, statistics: Statistics) -> Statistics:
     """Zero for a block in which no row is valid, and so none could stand in for the others."""
     empty = ~jnp.any(rows.weight > 0)
     return jax.tree.map(lambda total: jnp.where(empty, 0, total), statistics)
-
-
-def _pools(slot: Slot) -> bool:
-    """Whether the shared estimate is a pooling of the separate ones, as for normal variances."""
-    base = getattr(slot.domain, "base", None)
-    return slot.name == "covariance" or isinstance(base, domains.StandardDeviation)

@@ -131,8 +131,16 @@ class Mixture(Composite):
     def _share(self, component: Distribution, rows: Rows, weight: Array) -> Rows:
         """A component's part of a block, without the rows that only others can produce."""
         rows = rows.replace(weight=weight, labels=None)
-        alike = self._stacked and not any(_is_constant(slot) for slot in component._slots())
-        return rows if alike and rows.bounds is None else rows.restrict(component._accepts(rows))
+        return rows if self._accepts_alike(rows) else rows.restrict(component._accepts(rows))
+
+    def _accepts_alike(self, rows: Rows) -> bool:
+        """Whether every component is sure to accept the same rows."""
+        constants = any(
+            not slot.is_parameter and slot.value is not None
+            for slot in self._slots()
+            if slot.name != "whitening"
+        )
+        return self._stacked and not constants and rows.bounds is None
 
     def _tied(self, template: Self, counts: Array, previous: Self) -> Self:
         """With separate estimates of the free, shared parameters pooled by `counts`."""
@@ -259,10 +267,6 @@ def _draw_stacked(components: Distribution, labels: Array, key: Array) -> Array:
     chosen = labels.ravel(), jax.random.split(key, labels.size)
     draws = lax.map(lambda a: trees.take(components, a[0]).sample(a[1]), chosen, batch_size=1024)
     return draws.reshape(*labels.shape, *draws.shape[1:])
-
-
-def _is_constant(slot: Slot) -> bool:
-    return not slot.is_parameter and slot.value is not None
 
 
 def _count(components: Any, num_components: int | None, weights: Array | None) -> int:

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-_UNROLLED_SIZE = 3
 _LOOPED_SIZE = 24
 
 
@@ -37,6 +36,8 @@ def sandwich(bread: Array, filling: Array) -> Array:
 @jax.custom_jvp
 def cholesky(matrix: Array) -> tuple[Array, Array]:
     """The lower Cholesky factor and its inverse; not finite unless positive definite."""
+    if matrix.shape[-1] == 1:
+        return jnp.sqrt(matrix), lax.rsqrt(matrix)
     if matrix.shape[-1] <= _LOOPED_SIZE:
         return _eliminate(matrix)
     return _lapack(_cholesky_and_inverse, "(n,n)->(n,n),(n,n)", matrix)
@@ -76,7 +77,7 @@ def _eliminate(matrix: Array) -> tuple[Array, Array]:
 
     identity = jnp.broadcast_to(jnp.eye(size, dtype=matrix.dtype), matrix.shape)
     table = jnp.concatenate([matrix, identity], axis=-1)
-    table = lax.fori_loop(0, size, clear_column, table, unroll=size <= _UNROLLED_SIZE)
+    table = lax.fori_loop(0, size, clear_column, table)
     return jnp.tril(table[..., :size].mT), table[..., size:]
 
 
