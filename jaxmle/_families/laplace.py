@@ -86,6 +86,12 @@ class Laplace(Distribution):
         return self.loc[None], self.scale[None]
 
 
+def has_kinks(template: Distribution) -> bool:
+    """Whether the location of a Laplace distribution is among the parameters to estimate."""
+    parts = jax.tree.leaves(template, is_leaf=lambda part: isinstance(part, Laplace))
+    return any(isinstance(part, Laplace) and part.loc is None for part in parts)
+
+
 @with_partials(lambda r, reach: 1 / jnp.maximum(jnp.abs(r), reach), lambda r, reach: 0 * r)
 def _rounded_sign(r: Array, reach: Array) -> Array:
     return r / jnp.maximum(jnp.abs(r), reach)

@@ -117,7 +117,7 @@ class Regression(Distribution):
             raise ValueError("This Regression is a batch. Apply its methods with jax.vmap.")
         covariates = _as_matrix(covariates, self.coefficients.shape[-1])
         rows = covariates.shape[:-1]
-        if rows and rows != (1,) and jnp.shape(x) == (*rows, 1):
+        if x is not None and rows not in ((), (1,)) and jnp.shape(x) == (*rows, 1):
             raise ValueError(f"x is a column, which would meet every row. Give it shape {rows}.")
         predictor = self.intercept + linalg.matmul(covariates, self.coefficients.T)
         if offset is None:
