@@ -126,7 +126,7 @@ def test_separation_names_the_column(y, covariates, cause):
         jm.fit(jm.Regression(jm.Bernoulli()), y * 1.0, covariates=covariates)
 
 
-@pytest.mark.parametrize("concentration", [0.3, 3, 300])
+@pytest.mark.parametrize("concentration", [0.1, 3, 300])
 @pytest.mark.parametrize("slope", [0.3, 2])
 def test_the_inverse_link_of_gamma_converges_where_it_fits_badly(concentration, slope, x64):
     y = np.random.default_rng(1).gamma(concentration, 1e3 * np.exp(slope * Z[:, 0]))
@@ -136,6 +136,14 @@ def test_the_inverse_link_of_gamma_converges_where_it_fits_badly(concentration, 
     np.testing.assert_allclose(sm.add_constant(Z).T @ (y - mean) / y.sum(), 0, atol=1e-7)
     gap = np.mean(y / mean - 1 - np.log(y / mean))
     np.testing.assert_allclose(np.log(shape) - special.digamma(shape), gap, 1e-6)
+
+
+def test_student_t_ignores_gross_outliers():
+    y = np.where(GROUP, 1e9, Z.sum(1) + NOISE)
+    fit = jm.fit(jm.Regression(jm.StudentT(df=3.0)), y, covariates=Z)
+    estimate = fit.model.intercept, fit.model.coefficients, fit.model.family.scale
+    assert_is_maximum(fit, lambda p: stats.t.logpdf(y, 3, p[0] + Z @ p[1:4], p[4]).sum(), estimate)
+    np.testing.assert_allclose(fit.model.coefficients, 1, atol=0.25)
 
 
 def test_binomial_trials_may_differ_by_row():

@@ -48,6 +48,7 @@ def _descend(problem: Problem, start: Any, solver: Any, settings: Settings) -> O
     dense = problem.chart(start).size <= (_MAX_DENSE_NETWORK_SIZE if opaque else _MAX_DENSE_SIZE)
     if solver is None:
         solver = Newton() if dense else _LBFGS
+    method: descent.Method
     if isinstance(solver, Newton):
         method, steps = descent.newton, _NETWORK_STEPS if opaque else _NEWTON_STEPS
     elif opaque and not dense:
@@ -79,7 +80,7 @@ def _descend(problem: Problem, start: Any, solver: Any, settings: Settings) -> O
 def cheapest_loss(problem: Problem) -> Callable[[Any], Array]:
     """The loss from sufficient statistics, summed once, where the family has them."""
     template = problem.template
-    if template._estimator_for(problem.rows) not in (Estimator.SUFFICIENT, Estimator.CLOSED):
+    if template._estimator_for(problem.rows) is not Estimator.CLOSED:
         return problem.loss
     anchor = problem.start()
     known, statistics = passes.summarize(Update(), anchor._prepared(), problem)

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxmle._core.rows import Rows
 from jaxmle._families.moments import centre_and_spread
@@ -11,6 +11,7 @@ from jaxmle._numerics import linalg
 _SAMPLE_SIZE = 4096
 _RESOLUTION = 32
 """A combination of columns counts as zero within this many rounding errors of their size."""
+_REWEIGHINGS = 12
 _SATURATED = 1e-3
 _MAX_NAMED = 8
 
@@ -25,6 +26,20 @@ def least_squares(rows: Rows, targets: Array, centred: bool) -> Array:
     whitening = linalg.cholesky(linalg.matmul(weighted, z) + ridge)[1]
     moments = linalg.matmul(weighted, targets - rows.mean(targets) if centred else targets)
     return linalg.matmul(linalg.matmul(whitening, moments).T, whitening) / spread
+
+
+def discount_outliers(rows: Rows, targets: Array) -> Rows:
+    """The rows, weighted so that least squares comes near to least absolute deviations."""
+
+    def reweigh(_: int, weight: Array) -> Array:
+        weighted = rows.replace(weight=weight)
+        residuals = targets - linalg.matmul(rows.covariates, least_squares(weighted, targets, True))
+        distance = jnp.abs(residuals - weighted.mean(residuals))
+        # A geometric mean, since an arithmetic one would follow the outliers.
+        typical = jnp.exp(rows.mean(jnp.log(jnp.where(distance > 0, distance, 1))))
+        return rows.weight * typical / jnp.maximum(distance, typical)
+
+    return rows.replace(weight=lax.fori_loop(0, _REWEIGHINGS, reweigh, rows.weight))
 
 
 def is_collinear(rows: Rows, with_intercept: bool) -> Array:

@@ -52,8 +52,7 @@ class Likelihood(Distribution):
         name = getattr(function, "__name__", type(function).__name__)
         if self.params is None:
             return f"Likelihood({name})"
-        leaves, structure = jax.tree.flatten(self.params)
-        return f"Likelihood({name}, params={structure.unflatten(map(_Shown, leaves))!r})"
+        return f"Likelihood({name}, params={jax.tree.map(_Shown, self.params)!r})"
 
     def _log_prob(self, x: Any) -> Array:
         """The log-likelihood of each row."""
@@ -61,7 +60,7 @@ class Likelihood(Distribution):
         return _log_probs(*intake.read(self, x))
 
     # Not a plain function, which would be given the guards that expect `x` to be one array.
-    log_prob = functools.partialmethod(_log_prob)  # type: ignore[assignment]
+    log_prob = functools.partialmethod(_log_prob)
 
     def _log_probs(self, rows: Rows) -> Array:
         log_probs = jnp.asarray(jax.vmap(lambda row: self.function(self.params, row))(rows.x))

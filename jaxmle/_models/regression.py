@@ -12,6 +12,7 @@ from jaxmle._core.domains import Domain, Shape
 from jaxmle._core.intervals import share_a_point
 from jaxmle._core.node import Slot, parameter, static
 from jaxmle._core.rows import Rows
+from jaxmle._families.student_t import StudentT
 from jaxmle._models import design, responses
 from jaxmle._models.truncated import DRIFTED, Truncated
 from jaxmle._numerics import linalg
@@ -162,7 +163,9 @@ class Regression(Distribution):
             model = self._fill(intercept=level - extreme, coefficients=zeros)
         else:
             targets = jnp.nan_to_num(response.predictor(means), posinf=0, neginf=0) - offset
-            model = self._least_squares(rows, targets, zeros)
+            robust = isinstance(self._core, StudentT) and 0 < zeros.size <= _MAX_SOLVED_COLUMNS
+            kept = design.discount_outliers(rows, targets) if robust else rows
+            model = self._least_squares(kept, targets, zeros)
         core = response.start(self._core, rows, model._predictor(rows.covariates, rows.offset))
         return model._replace(family=self._with_core(core._replace(**{response.parameter: None})))
 
@@ -212,7 +215,8 @@ class Regression(Distribution):
         row = rows.take(jnp.argmax(rows.x == centre)[None])
         size = jnp.abs(self.intercept) + jnp.abs(row.covariates * self.coefficients).sum(-1)
         predictor = self._predictor(row.covariates, row.offset)
-        blur = jax.jvp(self._response.centre, (predictor,), (size,))[1]
+        typical, blur = jax.jvp(self._response.centre, (predictor,), (size,))
+        blur = blur if self.support == domains.real else blur / typical * centre
         return jnp.abs(centre) + jnp.abs(blur), deviation
 
     def _is_unidentified(self, rows: Rows) -> Array | bool:

@@ -154,8 +154,8 @@ class NegativeBinomialMean(PoissonMean):
 
 class Chance(Location):
     parameter = "probs"
-    links = ("logit", "probit", "cloglog", "log", "identity")
-    unrestricted = links[:3]
+    links: ClassVar[tuple[str, ...]] = ("logit", "probit", "cloglog", "log", "identity")
+    unrestricted: ClassVar[tuple[str, ...]] = links[:3]
     means = domains.open_unit_interval
 
     def refuses(self, predictor: Array) -> Array:
