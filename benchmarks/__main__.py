@@ -72,9 +72,8 @@ def compare(case: Case, timeout: float) -> bool:
         print(f"  jaxmle        {ours}")
         return False
     score, ratios, sound = case.score(data, ours.answer), [], True
-    print(
-        f"  jaxmle        {ours.seconds * 1e3:11.3f} ms   first call {ours.first_call:.1f} s, score {score:.5f}"
-    )
+    print(f"  jaxmle        {ours.seconds * 1e3:11.3f} ms", end="   ")
+    print(f"first call {ours.first_call:.1f} s, score {score:.5f}")
     for peer in list(case.contenders)[1:]:
         # XLA sizes its own thread pool.
         settings = (None,) if peer == "gmmx" else case.threads

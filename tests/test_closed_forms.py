@@ -74,6 +74,19 @@ def test_a_die_with_an_unseen_face(dtype):
     assert (fit.status, fit.num_params) == (jm.Status.BOUNDARY, 4)
 
 
+def test_trials_that_differ_by_row_stay_with_the_fitted_model():
+    trials, successes = np.array([3, 10, 20, 7]), np.array([1, 2, 9, 0])
+    fit = jm.fit(jm.Binomial(trials), successes)
+
+    close(fit.model.probs, 0.3, np.float32)
+    close(
+        jm.log_likelihood(fit.model, successes),
+        stats.binom(trials, 0.3).logpmf(successes).sum(),
+        np.float32,
+    )
+    close(jm.standard_errors(fit, successes).probs, np.sqrt(0.21 / 40), np.float32)
+
+
 def test_float32_sums_stay_accurate_over_many_sorted_blocks():
     x = np.sort(np.random.default_rng(1).normal(1e4, 3, 3_000_017)).astype(np.float32)
     fit = jm.fit(jm.Normal(), x)

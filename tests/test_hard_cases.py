@@ -93,6 +93,13 @@ def test_large_scale(dtype):
     assert_allclose(fit.model.concentration, 0.041931, atol=1e-5)
 
 
+def test_an_outlier_that_the_start_did_not_sample():
+    x = default_rng(0).gumbel(0, 1, 300_001)
+    x[12_345] = -200
+    model = jm.fit(jm.Gumbel(), x).model
+    assert_allclose([model.loc, model.scale], stats.gumbel_r.fit(x), rtol=1e-3)
+
+
 @pytest.mark.parametrize("family", [jm.Normal, jm.Gamma, jm.Weibull])
 def test_constant(family, dtype):
     with pytest.raises(jm.FitError, match="no spread"):

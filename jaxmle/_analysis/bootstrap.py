@@ -14,7 +14,7 @@ from jaxmle._analysis import labelling, resampling
 from jaxmle._analysis.recall import STATIONARY, Recalled, Refusal, first_of, raise_if, recall
 from jaxmle._core.rows import Rows
 from jaxmle._fitting import finish
-from jaxmle._fitting.fit import fit_rows
+from jaxmle._fitting.fit import fit_rows, with_trials_of
 from jaxmle._fitting.problem import Problem, Settings
 from jaxmle._fitting.result import Fit, Model
 from jaxmle._models.mixture import Mixture
@@ -56,7 +56,7 @@ def bootstrap(
         recalled = recalled._replace(rows=resampling.one_row_each(recalled.rows))
     fits, refusal = _bootstrap(key, recalled, read_count(num_resamples), kind == "parametric")
     raise_if(refusal)
-    return fits
+    return fits if recalled.rows.trials is None else with_trials_of(fit.template, fits)
 
 
 def read_count(num_resamples: int) -> int:
@@ -129,4 +129,7 @@ def _has_moved(problem: Problem, model: Any, refitted: Any) -> Array:
         return jnp.sqrt(sample.mean((other - before) ** 2))
 
     noise = jnp.nan_to_num(distance(rounded)) + jnp.finfo(before.dtype).eps * distance(0 * before)
-    return distance(after) > STATIONARY * jnp.sqrt(chart.size / problem.census.count) + 8 * noise
+    return (
+        distance(after)
+        > STATIONARY * jnp.sqrt(chart.size / problem.census.observations) + 8 * noise
+    )

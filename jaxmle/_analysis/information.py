@@ -75,12 +75,12 @@ def measure(recalled: Recalled, kind: str) -> Information:
     surface = _Surface(loss, basis, none, jnp.zeros((), model._dtype))
     if problem.constraints is not None:
         surface = _constrain(surface, problem, chart, chart.size - recalled.fit.num_params)
-    axes, faults = _axes(surface, chart, problem.census.count)
+    axes, faults = _axes(surface, chart, problem.census.observations)
     steps = axes * lax.rsqrt(problem.census.weight)
     if kind == "sandwich":
         steps = linalg.matmul(steps, _score_root(problem, chart, axes))
     # The weights of two all but equal components bend the likelihood, but next to nothing.
-    spans = _row_norms(entries.changes(axes)) * lax.rsqrt(problem.census.count)
+    spans = _row_norms(entries.changes(axes)) * lax.rsqrt(problem.census.observations)
     faults[Refusal.SINGULAR] |= jnp.any(entries.link.below_one & (spans > _MAX_SHARE_ERROR))
     refusal = first_of(refusal, {Refusal.KINKED: _has_kinks(problem.template)} | faults)
 

@@ -40,7 +40,7 @@ class Pruned(NamedTuple):
 
 def prune(problem: Problem, mixture: Mixture, merged: Mixture) -> Pruned:
     """Take out what `problem.rows` do not need of `merged`, which is `mixture` without twins."""
-    sample, prices = problem.sample(), _prices(mixture, problem.census.count)
+    sample, prices = problem.sample(), _prices(mixture, problem.census.observations)
     refitted = _take_out(problem, merged, _removal_order(merged, sample), prices)
 
     # While refitting, components may trade places, so they are traced by the rows they hold.
@@ -53,12 +53,14 @@ def prune(problem: Problem, mixture: Mixture, merged: Mixture) -> Pruned:
     log_probs = refitted._prepared()._component_log_probs(sample).clip(-1e6)
     heir = jnp.argmax(jnp.where(alive, linalg.matmul(held, log_probs.T), -jnp.inf), 1)
     shares = held.sum(1) / held.sum()
-    few = (shares * problem.census.count < prices) & (shares < _FEW_ROWS * refitted.weights[heir])
+    few = (shares * problem.census.observations < prices) & (
+        shares < _FEW_ROWS * refitted.weights[heir]
+    )
     return Pruned(refitted, jnp.where(kept, places, origin[heir]), few & ~kept)
 
 
 def _take_out(problem: Problem, mixture: Mixture, candidates: Array, prices: Array) -> Mixture:
-    count, sample = problem.census.count, problem.sample()
+    count, sample = problem.census.observations, problem.sample()
 
     def attempt(state: tuple[Mixture, Array], index: Array) -> tuple[tuple[Mixture, Array], None]:
         model, value = state

@@ -1,5 +1,6 @@
 """A fit holds no data, so it is given them again. This checks that they are the same."""
 
+import dataclasses
 import enum
 from typing import Any, NamedTuple
 
@@ -101,7 +102,10 @@ def recall(fit: Fit[Any], x: Any, **keywords: Any) -> Recalled:
         raise ValueError(
             f"This Fit is a batch of shape {jnp.shape(fit.status)}. Map over it with jax.vmap."
         )
-    return Recalled(fit, *read_arguments(fit.template, x, **keywords))
+    template, rows, *penalties = read_arguments(fit.template, x, **keywords)
+    if rows.trials is not None:
+        fit = dataclasses.replace(fit, model=fit.model._bind(rows)[0])
+    return Recalled(fit, template, rows, *penalties)
 
 
 def require_fit(fit: Any) -> None:

@@ -134,7 +134,7 @@ def _fit_group(
 
     def score(model: Any) -> _Scored:
         if len(models) == 1:
-            result = fit(model, x, **keywords | {"throw": False})
+            result = fit(model, x, **keywords, throw=False)
         else:
             settings = Settings(None, *map(keywords.get, ("key", "tol", "max_steps")))
             solver = keywords.get("solver")

@@ -14,6 +14,7 @@ _MAX_ROUNDING = 0.01
 
 def as_array(value: Any, name: str) -> Any:
     """A JAX array as it is; else a NumPy array of numbers, with NaN in masked and NA cells."""
+    array: Any
     if isinstance(value, jax.Array):
         array = value
     elif isinstance(value, list | tuple) and _holds_tracers(value):

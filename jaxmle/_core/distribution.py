@@ -25,10 +25,8 @@ class Estimator(enum.Enum):
 
     NONE = enum.auto()
     """Nothing: Newton's method works on the rows."""
-    SUFFICIENT = enum.auto()
-    """`_statistics` and `_log_ratio`: Newton's method works on the statistics of one pass."""
     CLOSED = enum.auto()
-    """Those two, `_estimate` and `_standardized_change`: one pass gives the maximum."""
+    """`_statistics`, `_log_ratio`, `_estimate`, `_standardized_change`: one pass is enough."""
     ITERATED = enum.auto()
     """As `CLOSED` without `_log_ratio`; each `_estimate` is no worse than its anchor."""
 
@@ -225,7 +223,7 @@ class Distribution(Node):
         """This template, filled in from a user's complete model of the same kind."""
         if type(start) is not type(self):
             raise TypeError(f"start must be a {type(self).__name__}, not {type(start).__name__}.")
-        if jax.tree.structure(self, _is_none) != jax.tree.structure(start, _is_none):
+        if self._structure_with_gaps() != start._structure_with_gaps():
             raise ValueError(f"start must be a complete model like {self!r}, not {start!r}.")
         pairs = zip(self._slots(), start._slots(), strict=True)
         return self._with_values([new.value if own.is_free else own.value for own, new in pairs])
@@ -253,7 +251,3 @@ class Distribution(Node):
 
     def _lacks(self, method: str, need: str) -> str:
         return f"{need} needs {method}, which {type(self).__name__} does not define."
-
-
-def _is_none(leaf: Any) -> bool:
-    return leaf is None

@@ -69,7 +69,7 @@ class Domain:
         return jnp.abs(value)
 
     def project(self, value: Array, near: Array) -> Array:
-        """Bring an extrapolation back into the domain, at most 90% of the way from `near` to an edge."""
+        """Make an extrapolation valid: it may go 90% of the way from `near` to an edge."""
         low, high = (0.9 * bound + 0.1 * near for bound in self.bounds)
         return jnp.clip(value, low, high)
 

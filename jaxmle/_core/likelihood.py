@@ -111,5 +111,6 @@ def _total_by_blocks_jvp(primals: tuple[Distribution, Rows], tangents: Any) -> t
         return jax.value_and_grad(function)(values)
 
     value, gradient = rows.total(value_and_gradient, model._row_width(rows))
-    changes = jax.tree.leaves(tangents[0])
-    return value, sum(jnp.sum(slope * changes[index]) for index, slope in gradient.items())
+    leaves = jax.tree.leaves(tangents[0])
+    terms = (jnp.sum(slope * leaves[index]) for index, slope in gradient.items())
+    return value, sum(terms, jnp.zeros_like(value))

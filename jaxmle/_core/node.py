@@ -1,9 +1,8 @@
 """Immutable dataclasses that are pytrees, with fields that declare their domains."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -58,7 +57,6 @@ class Slot(NamedTuple):
         return self.is_parameter and self.value is None
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(parameter, constant, static))
 class Node:
     """Subclasses are frozen dataclasses and pytrees. Unflattening skips the constructor.
 
@@ -66,9 +64,16 @@ class Node:
     holds other nodes or a constant. A leading underscore is no part of a field's public name.
     """
 
+    _children: ClassVar[tuple[str, ...]]
+
+    if TYPE_CHECKING:
+        # Constructors take lists and numbers for the fields that then hold arrays.
+        def __init__(self, *args: Any, **keywords: Any) -> None: ...
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls, init="__init__" not in vars(cls), repr=False, eq=False)
         leaves, settings = _field_names(cls)
+        cls._children = leaves
 
         def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
             values = vars(node)
@@ -95,7 +100,7 @@ class Node:
 
     def __post_init__(self) -> None:
         """Turn the fields into arrays, and check those whose values are known."""
-        for name in _field_names(type(self))[0]:
+        for name in self._children:
             value = getattr(self, name)
             if value is not None and not _holds_nodes(value):
                 owner = f"{type(self).__name__}'s {name.lstrip('_')}"
@@ -125,7 +130,7 @@ class Node:
     def _slots(self) -> list[Slot]:
         """Every leaf in pytree order, with those that are `None`."""
         slots = []
-        for name in _field_names(type(self))[0]:
+        for name in self._children:
             value, public = getattr(self, name), name.lstrip("_")
             if isinstance(value, Node):
                 slots += [slot._replace(path=(public, *slot.path)) for slot in value._slots()]
@@ -138,7 +143,11 @@ class Node:
 
     def _with_values(self, values: Sequence[Any]) -> Self:
         """A copy with one new value for each of `_slots`."""
-        return jax.tree.structure(self, is_leaf=lambda leaf: leaf is None).unflatten(values)
+        return jax.tree.unflatten(self._structure_with_gaps(), values)
+
+    def _structure_with_gaps(self) -> Any:
+        """The pytree structure in which a value that is left out is a leaf too."""
+        return jax.tree.structure(self, is_leaf=lambda leaf: leaf is None)
 
 
 def checked_array(value: Any, domain: Domain, ndim: int, owner: str) -> jax.Array:
@@ -182,7 +191,6 @@ def _fields(cls: type) -> tuple[dataclasses.Field[Any], ...]:
     return dataclasses.fields(cls)
 
 
-@functools.cache
 def _field_names(cls: type) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the fields that are children, and of those that are static."""
     settings = tuple(

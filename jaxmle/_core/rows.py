@@ -116,6 +116,7 @@ class Rows:
         if len(self) <= size:
             # XLA would spend seconds folding sums of constant weights.
             return (rows := clean(self)).replace(weight=jax.lax.optimization_barrier(rows.weight))
+        total: Any
         if self.weight is None:
             total, index = len(self), (_strata(size) * len(self)).astype(int)
         else:
@@ -124,6 +125,12 @@ class Rows:
             index = jnp.searchsorted(cumulative, _strata(size).astype(total.dtype) * total, "right")
         weight = jax.lax.optimization_barrier(jnp.full(size, total / size, self.dtype))
         return clean(self.take(index)).replace(weight=weight)
+
+    def extremes(self) -> Self:
+        """The two rows with the least and the greatest `x`, a vector, at zero weight."""
+        x = self.x if self.weight is None else jnp.where(self.weight > 0, self.x, jnp.nan)
+        rows = self.take(jnp.stack([jnp.nanargmin(x), jnp.nanargmax(x)]))
+        return rows.replace(weight=jnp.zeros(2, self.dtype))
 
     def _cleaner(self, valid: Array | None = None) -> Callable[[Self], Self]:
         """What gives a block its weights, and hides whatever rows of zero weight hold."""

@@ -27,7 +27,7 @@ class Census(NamedTuple):
         return (self.invalid == 0) & (self.weight > 0) & jnp.isfinite(self.weight)
 
     @property
-    def count(self) -> Array:
+    def observations(self) -> Array:
         """The number of observations. Weights that were scaled down do not make it fewer."""
         return jnp.maximum(self.weight, self.rows)
 

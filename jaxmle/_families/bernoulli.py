@@ -1,10 +1,9 @@
 """The Bernoulli distribution."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._core import domains
@@ -12,13 +11,10 @@ from jaxmle._core.distribution import Distribution, Estimator
 from jaxmle._core.domains import Shape
 from jaxmle._core.node import parameter
 from jaxmle._core.rows import Rows
-from jaxmle._families.beta import Beta
-from jaxmle._families.proportions import log_ratio, proportion, root_change
-
-
-class Outcomes(NamedTuple):
-    successes: Array
-    failures: Array
+from jaxmle._families import outcomes
+from jaxmle._families.outcomes import Outcomes
+from jaxmle._families.proportions import proportion
+from jaxmle._numerics import special
 
 
 class Bernoulli(Distribution):
@@ -33,9 +29,7 @@ class Bernoulli(Distribution):
     _estimator = Estimator.CLOSED
 
     def log_prob(self, x: Array) -> Array:
-        one = x == 1
-        success, failure = jnp.where(one, self.probs, 1), jnp.where(one, 0, self.probs)
-        return jnp.log(success) + jnp.log1p(-failure)
+        return special.xlogy(x, self.probs) + special.xlog1py(1 - x, -self.probs)
 
     def sample(self, key: Array, shape: Shape = ()) -> Array:
         return jax.random.bernoulli(key, self.probs, shape + self._batch_shape).astype(int)
@@ -55,16 +49,13 @@ class Bernoulli(Distribution):
         return Outcomes(rows.sum(rows.x), rows.sum(1 - rows.x))
 
     def _log_ratio(self, anchor: Self, statistics: Outcomes) -> Array:
-        successes = log_ratio(statistics.successes, self.probs, anchor.probs)
-        return successes + log_ratio(statistics.failures, 1 - self.probs, 1 - anchor.probs)
+        return outcomes.log_ratio(statistics, self.probs, anchor.probs)
 
     def _estimate(self, statistics: Outcomes, template: Self) -> Self:
         return template._fill(probs=proportion(*statistics))
 
     def _standardized_change(self, other: Self) -> Array:
-        old, new = (jnp.stack([model.probs, 1 - model.probs]) for model in (self, other))
-        return root_change(old, new)
+        return outcomes.root_change(self.probs, other.probs)
 
     def _pseudo_statistics(self, prior: Mapping[str, Any]) -> Outcomes | None:
-        beta = prior.get("probs")
-        return Outcomes(beta.alpha - 1, beta.beta - 1) if isinstance(beta, Beta) else None
+        return outcomes.beta_outcomes(prior)

@@ -52,7 +52,7 @@ class Beta(Distribution):
     def _dirichlet(self) -> Dirichlet:
         """The distribution of (x, 1 − x)."""
         both = jnp.stack(jnp.broadcast_arrays(self.alpha, self.beta), -1)
-        return Dirichlet()._replace(concentration=both)  # type: ignore[call-arg]
+        return Dirichlet()._replace(concentration=both)
 
     def _start(self, rows: Rows) -> Self:
         return self._rough(*sample_mean_and_gap(rows, _with_complements(rows).x))

@@ -15,6 +15,7 @@ from jaxmle._core.node import parameter, static
 from jaxmle._core.rows import Rows
 from jaxmle._families.dirichlet import Dirichlet
 from jaxmle._families.proportions import log_ratio, root_change
+from jaxmle._numerics import special
 
 _MAX_COMPARED = 32
 """Up to this many categories, comparing each row with each of them beats a scatter."""
@@ -45,8 +46,9 @@ class Categorical(Distribution):
 
     def log_prob(self, x: Array) -> Array:
         face = jnp.minimum(x, self.num_categories - 1).astype(int)
-        chosen = jnp.vectorize(lambda probs, face: probs[face], signature="(k),()->()")
-        return jnp.where(x < self.num_categories, jnp.log(chosen(self.probs, face)), -jnp.inf)
+        chosen = jnp.vectorize(lambda values, face: values[face], signature="(k),()->()")
+        log_probs = special.xlogy(jnp.ones_like(self.probs), self.probs)
+        return jnp.where(x < self.num_categories, chosen(log_probs, face), -jnp.inf)
 
     def sample(self, key: Array, shape: Shape = ()) -> Array:
         cumulative = jnp.cumsum(self.probs, -1)

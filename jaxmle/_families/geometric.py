@@ -13,7 +13,7 @@ from jaxmle._core.domains import Shape
 from jaxmle._core.node import parameter
 from jaxmle._core.rows import Rows
 from jaxmle._families import outcomes
-from jaxmle._families.bernoulli import Outcomes
+from jaxmle._families.outcomes import Outcomes
 from jaxmle._families.proportions import proportion
 from jaxmle._numerics import special
 

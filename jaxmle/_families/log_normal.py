@@ -49,7 +49,7 @@ class LogNormal(Distribution):
         return self.mean**2 * jnp.expm1(self.scale**2)
 
     def _normal(self) -> Normal:
-        return Normal()._replace(loc=self.loc, scale=self.scale)  # type: ignore[call-arg]
+        return Normal()._replace(loc=self.loc, scale=self.scale)
 
     def _start(self, rows: Rows) -> Self:
         return self._fill(**vars(self._normal()._start(_logs(rows))))

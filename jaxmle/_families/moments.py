@@ -11,11 +11,11 @@ from jaxmle._core.rows import Rows
 class Moments(NamedTuple):
     """Weighted sums of the deviations from an anchor's `loc`."""
 
-    count: Array
+    weight: Array
     first: Array
     second: Array
     divisor: Array
-    """What divides the scatter: the count, unless a prior adds to the two differently."""
+    """What divides the scatter: the weight, unless a prior adds to the two differently."""
 
 
 def centre_and_spread(rows: Rows, values: Array, loc: Array | None) -> tuple[Array, Array]:

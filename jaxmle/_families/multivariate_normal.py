@@ -1,6 +1,7 @@
 """The multivariate normal distribution."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -118,7 +119,8 @@ class MultivariateNormal(Distribution):
             return inverse[..., None] * columns
         if (size := inverse.shape[-1]) > _MAX_UNROLLED_SIZE:
             return linalg.matmul(inverse, columns)
-        return sum(inverse[..., i, None] * columns[..., None, i, :] for i in range(size))
+        terms = (inverse[..., i, None] * columns[..., None, i, :] for i in range(size))
+        return functools.reduce(jnp.add, terms)
 
     def _log_peak(self) -> Array:
         inverse = self._inverse_root()
@@ -150,7 +152,7 @@ class MultivariateNormal(Distribution):
         return self._fill(loc=loc, _covariance=correlation * linalg.outer(spread, spread))
 
     def _statistics(self, rows: Rows) -> Moments:
-        deviation, unseen = rows.x.T - self.loc[:, None], 0
+        deviation, unseen = rows.x.T - self.loc[:, None], jnp.zeros((), rows.dtype)
         if rows.marginalize:
             given = conditioning.condition(self.loc, self._covariance, rows.x)
             deviation, unseen = given.deviation.T, rows.sum(given.covariance)
@@ -164,17 +166,17 @@ class MultivariateNormal(Distribution):
     def _log_ratio(self, anchor: Self, statistics: Moments) -> Array:
         def log_likelihood(model: Self) -> Array:
             shift = model.loc - anchor.loc
-            mean = statistics.first / statistics.count
-            scatter = statistics.second - statistics.count * self._square(mean)
-            whitened = model._whiten_twice(scatter + statistics.count * self._square(mean - shift))
+            mean = statistics.first / statistics.weight
+            scatter = statistics.second - statistics.weight * self._square(mean)
+            whitened = model._whiten_twice(scatter + statistics.weight * self._square(mean - shift))
             squares = jnp.trace(whitened) if self._full else jnp.sum(whitened)
-            return statistics.count * model._log_peak() - squares / 2
+            return statistics.weight * model._log_peak() - squares / 2
 
         return log_likelihood(self._prepared()) - log_likelihood(anchor._prepared())
 
     def _estimate(self, statistics: Moments, template: Self) -> Self:
-        shift = statistics.first / statistics.count * (template.loc is None)
-        scatter = statistics.second - statistics.count * self._square(shift)
+        shift = statistics.first / statistics.weight * (template.loc is None)
+        scatter = statistics.second - statistics.weight * self._square(shift)
         scatter = (scatter + scatter.T) / 2 if self._full else self._pooled(scatter)
         return template._fill(loc=self.loc + shift, _covariance=scatter / statistics.divisor)
 

@@ -64,11 +64,11 @@ class Normal(Distribution):
 
     def _log_ratio(self, anchor: Self, statistics: Moments) -> Array:
         shift, shrink = anchor._standardize(self.loc), divide(anchor.scale, self.scale)
-        squares = statistics.second + shift * (statistics.count * shift - 2 * statistics.first)
-        return statistics.count * jnp.log(shrink) - (squares * shrink**2 - statistics.second) / 2
+        squares = statistics.second + shift * (statistics.weight * shift - 2 * statistics.first)
+        return statistics.weight * jnp.log(shrink) - (squares * shrink**2 - statistics.second) / 2
 
     def _estimate(self, statistics: Moments, template: Self) -> Self:
-        shift = statistics.first / statistics.count if template.loc is None else 0
+        shift = statistics.first / statistics.weight if template.loc is None else 0
         variance = jnp.maximum(statistics.second - shift * statistics.first, 0) / statistics.divisor
         return template._fill(
             loc=self.loc + self.scale * shift, scale=self.scale * jnp.sqrt(variance)

@@ -45,7 +45,7 @@ class NormalInverseWishart(Node):
         variance = jnp.where(variance > 0, variance, jnp.where(pivot == 0, 1, pivot**2))
         size = x.shape[1]
         scale_matrix = jnp.diag(variance / num_components ** (2 / size))
-        return cls(pivot + mean, _WEAK_SHRINKAGE, size + 2, scale_matrix)  # type: ignore[arg-type]
+        return cls(pivot + mean, _WEAK_SHRINKAGE, size + 2, scale_matrix)
 
     def __call__(self, model: Any) -> Array:
         """The log prior of a model, up to a constant."""

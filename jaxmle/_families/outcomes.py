@@ -1,15 +1,19 @@
 """What the families that count successes and failures share."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._core.rows import Rows
 from jaxmle._families import proportions
-from jaxmle._families.bernoulli import Outcomes
 from jaxmle._families.beta import Beta
+
+
+class Outcomes(NamedTuple):
+    successes: Array
+    failures: Array
 
 
 def log_ratio(outcomes: Outcomes, new: Array, old: Array) -> Array:

@@ -57,7 +57,7 @@ class Weibull(Distribution):
     def _start(self, rows: Rows) -> Self:
         # log(pivot / x) has a Gumbel distribution.
         pivot = rows.x.max() if self.scale is None else self.scale
-        template = Gumbel()._replace(  # type: ignore[call-arg]
+        template = Gumbel()._replace(
             loc=None if self.scale is None else jnp.zeros_like(pivot),
             scale=None if self.concentration is None else 1 / self.concentration,
         )

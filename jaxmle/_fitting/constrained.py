@@ -71,7 +71,7 @@ def solve(problem: Problem, start: Any, settings: Settings) -> Outcome:
         units = _units(lambda vector: loss(coordinates.model(vector)), coordinates)
         steps = limits.max_steps - taken
         result = minimize_constrained(
-            lambda vector: limits.count * loss(coordinates.model(vector * units)),
+            lambda vector: limits.observations * loss(coordinates.model(vector * units)),
             lambda vector: coordinates.residuals(vector * units),
             coordinates.start,
             jnp.where(coordinates.bounded, 0, -jnp.inf),
@@ -79,7 +79,7 @@ def solve(problem: Problem, start: Any, settings: Settings) -> Outcome:
             max_steps=steps if coordinates.bounded.all() else jnp.minimum(steps, _ROUND_STEPS),
         )
         model, taken = coordinates.model(result.params * units), taken + result.num_steps
-        multipliers = result.multipliers * (problem.census.weight / limits.count)
+        multipliers = result.multipliers * (problem.census.weight / limits.observations)
         far = jnp.any(~coordinates.bounded & (jnp.abs(result.params) > 1))
         again = (far | (result.status == Status.MAX_STEPS)) & (result.num_steps > 0)
         again &= (taken < limits.max_steps) & (result.status != Status.DEGENERATE)

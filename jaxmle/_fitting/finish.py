@@ -27,7 +27,7 @@ def snap_to_edges(problem: Problem, outcome: Outcome) -> Outcome:
         return outcome._replace(
             log_likelihood=problem.log_likelihood(model) if known is None else known
         )
-    reach = _EDGE_REACH / problem.census.count
+    reach = _EDGE_REACH / problem.census.observations
     snapped = chart.map(
         lambda s: s.domain.snap(s.value, reach) if _may_snap(problem, s) else s.value
     )

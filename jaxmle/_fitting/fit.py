@@ -93,8 +93,21 @@ def fit(
         messages.report(
             result, rows, constrained=constraints is not None, started=start is not None
         )
-    # Trials that differ by row were moved into the rows; the template keeps them for later calls.
-    return result if rows.trials is None else dataclasses.replace(result, template=model)
+    return result if rows.trials is None else with_trials_of(model, result)
+
+
+def with_trials_of(template: Model, result: Fit[Model]) -> Fit[Model]:
+    """Give back the `total_count` that was moved into the rows because it differs among them."""
+    batch = jnp.shape(result.status)
+    slots = zip(template._slots(), result.model._slots(), strict=True)
+    values = [
+        jnp.broadcast_to(given.value, batch + given.value.shape)
+        if given.name == "total_count"
+        else s.value
+        for given, s in slots
+    ]
+    template = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, batch + leaf.shape), template)
+    return dataclasses.replace(result, model=result.model._with_values(values), template=template)
 
 
 def read_arguments(

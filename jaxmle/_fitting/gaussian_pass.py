@@ -30,18 +30,18 @@ def applies(model: object, rows: Rows) -> bool:
     return rows.complete and worthwhile and (not model.components._full or size <= 16 * count)
 
 
-def is_accurate(mixture: Mixture, total_weight: Array) -> Array:
+def is_accurate(mixture: Mixture, num_rows: int) -> Array:
     """Whether rounding stays far below every variance's standard error."""
     normals = mixture.components
     squares = normals._inverse_root() ** 2
     precisions = squares.sum(-2) if normals._full else squares
     error = (normals.loc - _centre(mixture)) ** 2 * precisions * jnp.finfo(squares.dtype).eps / 2
-    allowed = _MAX_STANDARD_ERRORS / jnp.sqrt(mixture.weights * total_weight)
+    allowed = _MAX_STANDARD_ERRORS / jnp.sqrt(mixture.weights * num_rows)
     return jnp.all(error <= jnp.minimum(allowed, _MAX_RELATIVE_ERROR)[:, None])
 
 
-def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Array, Moments]:
-    """The log-likelihood, the components' counts, and their moments about their own means."""
+def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
+    """The log-likelihood, and the components' moments about their own means."""
     normals, centre = mixture.components, _centre(mixture)
     size, means = len(centre), normals.loc - centre
     first, second = _pairs(size, normals._full)
@@ -66,7 +66,7 @@ def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Array, Moments]:
         squares = products - linalg.outer(totals, means) - linalg.outer(means, deviations)
     else:
         squares = products - totals * means - means * deviations
-    return log_likelihood, counts, Moments(counts, deviations, squares, counts)
+    return log_likelihood, Moments(counts, deviations, squares, counts)
 
 
 def _centre(mixture: Mixture) -> Array:

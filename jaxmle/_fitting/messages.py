@@ -93,7 +93,7 @@ def _explain_failure(fit: Fit[Any], constrained: bool, started: bool) -> str:
             "No point was found that meets the constraints with a finite likelihood. Check that "
             "they can all hold at once, or pass a start= that meets them."
         )
-    if not np.isfinite(fit.log_likelihood):
+    if not np.isfinite(float(fit.log_likelihood)):
         where = "start= and the held values" if started else "the held values, or pass start="
         return f"The likelihood is not finite at the start: some row is impossible. Check {where}."
     return (

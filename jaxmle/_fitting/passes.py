@@ -17,7 +17,6 @@ from jaxmle._fitting.updates import (
     Held,
     MixtureStatistics,
     NewtonOnRows,
-    NewtonOnStatistics,
     OfColumns,
     OfComponents,
     Update,
@@ -40,8 +39,7 @@ def choose(template: Distribution, rows: Rows) -> Update:
         return (
             update if not tied or (update.monotone and all(map(_pools, tied))) else NewtonOnRows()
         )
-    fallbacks = {Estimator.NONE: NewtonOnRows, Estimator.SUFFICIENT: NewtonOnStatistics}
-    return fallbacks.get(template._estimator_for(rows), Update)()
+    return NewtonOnRows() if template._estimator_for(rows) is Estimator.NONE else Update()
 
 
 def with_prior(update: Update, model: Any, prior: priors.Prior | None) -> Update:
@@ -88,8 +86,8 @@ def summarize(update: Update, anchor: Any, problem: Problem) -> tuple[Array, Sta
         return rows.total(block_sums, anchor._row_width(rows))
 
     def by_shared_features() -> tuple[Array, Statistics]:
-        log_likelihood, *statistics = gaussian_pass.summarize(anchor, rows)
-        return log_likelihood, MixtureStatistics(*statistics)
+        log_likelihood, moments = gaussian_pass.summarize(anchor, rows)
+        return log_likelihood, MixtureStatistics(moments.weight, moments)
 
     own = isinstance(update, OfComponents) and type(update.parts[0]) is Update
     if not own or not gaussian_pass.applies(anchor, rows):

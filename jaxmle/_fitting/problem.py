@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxmle._core.chart import Chart
+from jaxmle._core.distribution import Estimator
 from jaxmle._core.likelihood import total_log_likelihood
 from jaxmle._core.rows import Rows
 from jaxmle._core.validation import Census, settle, take_census
@@ -63,7 +65,12 @@ class Problem:
 
     def start(self) -> Any:
         """The family's own start."""
-        return trees.cast(self.template._start(self.sample()), self.rows.dtype)
+        sample, rows = self.sample(), self.rows
+        iterative = self.template._estimator_for(rows) is Estimator.NONE
+        if iterative and len(sample) < len(rows) and getattr(rows.x, "ndim", 0) == 1:
+            # The start must leave room for outliers that the sample missed.
+            sample = jax.tree.map(lambda *a: jnp.concatenate(a), sample, rows.extremes())
+        return trees.cast(self.template._start(sample), self.rows.dtype)
 
     def adopt(self, start: Any) -> Any:
         """A user's start with the held values, checked against the data's shape."""
@@ -112,20 +119,22 @@ class Settings(NamedTuple):
 
     start: Any
     key: Array | None
-    tol: Array | None
-    max_steps: Array | None
+    tol: ArrayLike | None
+    max_steps: ArrayLike | None
 
     def limits(self, problem: Problem, default_steps: int) -> Limits:
         dtype = problem.rows.dtype
         tol = (1e-3 if dtype == jnp.float32 else 1e-6) if self.tol is None else self.tol
         steps = jnp.asarray(default_steps if self.max_steps is None else self.max_steps, jnp.int32)
-        return Limits(jnp.asarray(tol, dtype), steps * problem.census.valid, problem.census.count)
+        return Limits(
+            jnp.asarray(tol, dtype), steps * problem.census.valid, problem.census.observations
+        )
 
 
 class Outcome(NamedTuple):
     model: Any
-    log_likelihood: Array | None
-    """If the solver knows it."""
+    log_likelihood: Any
+    """`None` unless the solver knows it."""
     status: Array
     num_steps: Array
     multipliers: Array | None = None

@@ -58,7 +58,9 @@ class Optimum(NamedTuple):
 
 def same_optimum(value: Array, limits: Limits) -> Array:
     """The difference in the objective within which two runs have found the same thing."""
-    return (0.01 + limits.tol**2) / limits.count + value_noise(jnp.nan_to_num(value, neginf=0)) / 2
+    return (0.01 + limits.tol**2) / limits.observations + value_noise(
+        jnp.nan_to_num(value, neginf=0)
+    ) / 2
 
 
 def is_hopeless(bar: Array, limits: Limits, run: Climb, remaining: Array) -> Array:

@@ -52,7 +52,7 @@ _MOVES = (
 
 
 def schedule(size: int, num_starts: int | None, key: Array | None, dtype: Any) -> Recipe:
-    """The jobs, stacked: the opening starts, then moves, by default with a start after every two."""
+    """The jobs, stacked: the opening starts, then moves, by default mixed with more starts."""
     opening = num_starts or OPENING_STARTS
     later = range(0 if num_starts == 1 else _MAX_LATER_JOBS)
     is_move = [False] * opening + [bool(num_starts) or job % 3 < 2 for job in later]

@@ -30,9 +30,9 @@ def is_unsound(problem: Problem, model: Any, sample: Rows, counted: Rows | None 
     if counted is not None or template.weights is not None or problem.prior is not None:
         rows = sample if counted is None else counted
         counts = jnp.sum(model._prepared()._posterior(rows)[1] * rows.weight, 1)
-        counts *= problem.census.count / problem.census.weight if counted is None else 1
+        counts *= problem.census.observations / problem.census.weight if counted is None else 1
     else:
-        counts = model.weights * problem.census.count
+        counts = model.weights * problem.census.observations
     spurious = collapse.is_spurious(active, problem.without_idle(counts), sample)
     spurious &= problem.num_active > 1
     if sample.labels is not None:

@@ -36,8 +36,8 @@ def enriched(problem: Problem, mixture: Any, size: int) -> Rows:
     log_probs, rarity = pool.map(assess, mixture._row_width(pool))
     typical = pool.mean(jnp.nan_to_num(log_probs, neginf=0))
     surprise = jnp.nan_to_num(typical - log_probs).clip(0, 20 + _num_columns(pool)) ** 4
-    importance = 2 + sum(jnp.nan_to_num(term / pool.mean(term)) for term in (rarity, surprise))
-    return pool.sample(size, importance)
+    rarity, surprise = (jnp.nan_to_num(term / pool.mean(term)) for term in (rarity, surprise))
+    return pool.sample(size, 2 + rarity + surprise)
 
 
 def halves(problem: Problem, sample: Rows) -> tuple[Problem, Problem]:

@@ -74,13 +74,6 @@ class NewtonOnRows(Held):
             lambda z: surrogate(chart.move(z)), chart.zero
         )
 
-    def derivatives(self, chart: Chart, statistics: Statistics) -> tuple[Array, Any]:
-        weight, sums = statistics
-        of_prior = curvature.derivatives(
-            lambda z: priors.log_prior(self.prior, chart.move(z)), chart.zero
-        )
-        return weight, jax.tree.map(jnp.add, sums, of_prior)
-
     def estimate(self, model: Any, template: Any, statistics: Statistics) -> Any:
         chart = Chart(model, template)
         return chart.move(self._step(chart, statistics)[0])
@@ -89,8 +82,11 @@ class NewtonOnRows(Held):
         return self._step(Chart(model, template), statistics)[1]
 
     def _step(self, chart: Chart, statistics: Statistics) -> tuple[Array, Array]:
-        weight, sums = self.derivatives(chart, statistics)
-        value, gradient, hessian = (-total / weight for total in sums)
+        weight, sums = statistics
+        of_prior = curvature.derivatives(
+            lambda z: priors.log_prior(self.prior, chart.move(z)), chart.zero
+        )
+        value, gradient, hessian = (-(a + b) / weight for a, b in zip(sums, of_prior, strict=True))
         max_step = jnp.where(jnp.isinf(chart.max_step), jnp.inf, 1).astype(value.dtype)
         hessian = curvature.tamed(gradient, hessian, max_step)
         local = curvature.Dense.from_derivatives(value, gradient, hessian)
@@ -98,18 +94,6 @@ class NewtonOnRows(Held):
         step = jnp.where(jnp.abs(step) <= chart.resolution / 2, 0, step)
         change = step * jnp.sqrt(jnp.abs(linalg.diagonal(hessian)))
         return step, change * jnp.nan_to_num(local.length(step) / jnp.linalg.norm(change), posinf=0)
-
-
-class NewtonOnStatistics(NewtonOnRows):
-    def statistics(self, model: Any, template: Any, block: Rows) -> Statistics:
-        return block.weight.sum(), model._statistics(block)
-
-    def derivatives(self, chart: Chart, statistics: Statistics) -> tuple[Array, Any]:
-        weight, sums = statistics
-        anchor = chart.model
-        return weight, curvature.derivatives(
-            lambda z: chart.move(z)._log_ratio(anchor, sums), chart.zero
-        )
 
 
 @dataclasses.dataclass
@@ -160,7 +144,7 @@ class OfColumns(OfParts):
 
 
 class MixtureStatistics(NamedTuple):
-    counts: Array
+    counts: Any
     components: Statistics
 
 

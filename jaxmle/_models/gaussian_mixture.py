@@ -16,8 +16,8 @@ from jaxmle._models.mixture import Mixture, posterior
 from jaxmle._models.structure import Structure
 
 _ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
-_CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE")
-_CODES += ("VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
+_CODES = ["EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE"]
+_CODES += ["VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV"]
 
 
 class GaussianMixture(Mixture):

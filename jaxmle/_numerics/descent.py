@@ -37,7 +37,7 @@ class Limits(NamedTuple):
     tol: Array
     """The distance to the optimum, in standard errors, that counts as none."""
     max_steps: Array
-    count: Array
+    observations: Array
     """The number of observations behind a standard error."""
 
 
@@ -94,7 +94,7 @@ def minimize(
     limits: Limits,
 ) -> Solution:
     """Minimize a mean loss over points of any kind, and return the best finite one."""
-    tolerance = limits.tol * lax.rsqrt(limits.count)
+    tolerance = limits.tol * lax.rsqrt(limits.observations)
 
     @jax.jit
     def model_at(point: Any) -> Quadratic:
@@ -142,7 +142,7 @@ def minimize(
     polished = last.model.convex & (last.model.decrement <= tolerance)
     point = trees.where((last.status == Status.CONVERGED) & polished, last.candidate, last.point)
     if isinstance(last.model, curvature.Dense):
-        runaway = _runs_away(loss, chart_at(last.point), last.model, limits.count)
+        runaway = _runs_away(loss, chart_at(last.point), last.model, limits.observations)
         last = last._replace(status=jnp.where(runaway, Status.DEGENERATE, last.status))
     return Solution(point, last.status.astype(jnp.int32), last.num_steps)
 
@@ -172,7 +172,7 @@ def _verdict(
     close = model.convex & (model.visible_decrement(resolution) <= jnp.maximum(tolerance, noise))
     stalled = state.stalls >= _STALL_BUDGET
     # When no step helps any more, what is left must be rounding or a small part of an error bar.
-    negligible = jnp.maximum(4 * floor, 0.02 * jnp.sqrt(resolution.size / limits.count))
+    negligible = jnp.maximum(4 * floor, 0.02 * jnp.sqrt(resolution.size / limits.observations))
     stopping = limits.tol > 0
     converged = stopping & (close | (stalled & (model.decrement <= negligible)))
     converged &= model.decrement <= jnp.maximum(tolerance, _MAX_ROUNDING)

@@ -196,7 +196,7 @@ def _converged(step: Step, slowness: Array, stalled: Array, limits: Limits) -> A
     """The way that is left, in standard errors, is the change times the root of the slowness."""
     squared, eps, size = jnp.sum(step.change**2), jnp.finfo(step.value.dtype).eps, step.change.size
     # Rounding grows with the number of parameters, and the tolerance a little with it.
-    close = squared * slowness <= limits.tol**2 / limits.count * min(max(size / 16, 1), 100)
+    close = squared * slowness <= limits.tol**2 / limits.observations * min(max(size / 16, 1), 100)
     rounding = squared <= size * eps**2
-    negligible = squared <= size * jnp.maximum(0.01**2 / limits.count, (256 * eps) ** 2)
+    negligible = squared <= size * jnp.maximum(0.01**2 / limits.observations, (256 * eps) ** 2)
     return (limits.tol > 0) & jnp.isfinite(step.value) & (close | rounding | (stalled & negligible))

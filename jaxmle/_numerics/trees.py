@@ -56,6 +56,8 @@ def perturbed(
     }
 
     def of_perturbed(values: dict[int, Array]) -> Any:
-        return function(structure.unflatten(values.get(i, leaf) for i, leaf in enumerate(leaves)))
+        return function(
+            jax.tree.unflatten(structure, [values.get(i, x) for i, x in enumerate(leaves)])
+        )
 
     return of_perturbed, {index: leaves[index] for index in changes}, changes
