@@ -77,7 +77,7 @@ def summary(
     columns = [_columns(x), _columns(keywords.get("covariates"))]
     models = fit.model, errors, *uncertainty.wald(fit, errors, level)
     numbers = np.stack([entries.of(model) for model in models], 1).tolist()
-    opaque = fit.model._keeps_integers
+    opaque = fit.model._is_opaque
     names = entries.names if opaque else (_name(fit.model, *entry, *columns) for entry in entries)
     rows = [Row(name, *values) for name, values in zip(names, numbers, strict=True)]
     error = "std. error" if kind == "observed" else "sandwich error"

@@ -139,7 +139,8 @@ class Distribution(Node):
 
     # What models made of models redefine.
 
-    _keeps_integers: ClassVar[bool] = False
+    _is_opaque: ClassVar[bool] = False
+    """Whether data and parameters are a user's pytrees, of which nothing is known."""
 
     @property
     def _keywords(self) -> frozenset[str]:

@@ -55,7 +55,7 @@ def read(
             f"This {type(model).__name__} is a batch of shape {model._batch_shape}. Use jax.vmap "
             "for many separate models, or Independent for one model of several columns."
         )
-    return model, _as_floats(rows, model._keeps_integers)
+    return model, _as_floats(rows, model._is_opaque)
 
 
 def pad(rows: Rows) -> Rows:
@@ -100,7 +100,7 @@ def _matrix(value: Any, name: str) -> Any:
 
 
 def _bounds(model: Distribution, x: Censored) -> tuple[Any, Any]:
-    if model.event_ndim or model.support.discrete or model._keeps_integers:
+    if model.event_ndim or model.support.discrete or model._is_opaque:
         raise ValueError(
             f"Censored data need a continuous model of one column, which {model!r} is not."
         )

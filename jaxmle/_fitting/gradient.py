@@ -44,7 +44,7 @@ def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outc
 
 def _descend(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outcome:
     # A likelihood over a pytree may be a network, whose Hessian is seldom worth its cost.
-    opaque = start._keeps_integers
+    opaque = start._is_opaque
     dense = problem.chart(start).size <= (_MAX_DENSE_NETWORK_SIZE if opaque else _MAX_DENSE_SIZE)
     if solver is None:
         solver = Newton() if dense else _LBFGS

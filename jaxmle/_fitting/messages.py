@@ -45,7 +45,7 @@ def explain_degenerate(fit: Fit[Any], sample: Rows) -> str:
     model, template = fit.model, fit.template
     if cause := model._explain(template, sample):
         return cause
-    if model._keeps_integers:
+    if model._is_opaque:
         return _runaway()
     x = np.asarray(sample.x, float).reshape(len(sample), -1)[np.asarray(sample.weight) > 0]
     remedy = f"use {_PRIOR}" if _is_normal(template) else "add a prior="

@@ -92,7 +92,7 @@ class Problem:
 
     def basis(self, model: Any) -> Basis | None:
         """For models with covariates, whose offsets and scales make the Hessian ill-conditioned."""
-        has_covariates = self.rows.covariates is not None or model._keeps_integers
+        has_covariates = self.rows.covariates is not None or model._is_opaque
         return self.score_basis(model) if has_covariates else None
 
     def score_basis(self, model: Any) -> Basis | None:

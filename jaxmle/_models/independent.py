@@ -26,7 +26,7 @@ class Independent(Composite):
     def __post_init__(self) -> None:
         vars(self).update(components=as_components(self.components, "Independent"))
         for kind in self._kinds:
-            if kind.event_ndim or "covariates" in kind._keywords or kind._keeps_integers:
+            if kind.event_ndim or "covariates" in kind._keywords or kind._is_opaque:
                 raise ValueError(f"Independent needs models of one column, which {kind!r} is not.")
         if self._stacked:
             vars(self).update(components=with_leading_axis(self.components, 1))

@@ -37,7 +37,7 @@ class Likelihood(Distribution):
     function: Any
     params: Any = None
 
-    _keeps_integers = True
+    _is_opaque = True
     _spike = ()
 
     def __init__(self, log_prob: Callable[[Any, Any], Array], params: Any = None):

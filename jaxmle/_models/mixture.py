@@ -206,7 +206,7 @@ class Mixture(Composite):
         return model._tied(self, model.weights, model)
 
     def _check_components(self) -> None:
-        if any(isinstance(kind, Mixture) or kind._keeps_integers for kind in self._kinds):
+        if any(isinstance(kind, Mixture) or kind._is_opaque for kind in self._kinds):
             raise ValueError(
                 "A component cannot be a Mixture or a Likelihood. List all components in one "
                 "Mixture, and write your own as a subclass of Distribution."

@@ -189,7 +189,7 @@ class Truncated(Distribution):
 def _check_family(family: Any) -> None:
     if not isinstance(family, Distribution):
         raise TypeError(f"Truncated takes a family, such as Normal(), not {family!r}.")
-    if family.event_ndim or family.support.discrete or family._keeps_integers:
+    if family.event_ndim or family.support.discrete or family._is_opaque:
         raise ValueError(f"Truncated needs a continuous family of one column, not {family!r}.")
     if isinstance(family, Composite):
         raise ValueError(
