@@ -98,6 +98,16 @@ def test_a_zero_weight_has_its_rows_derivative_unless_the_row_is_invalid():
     assert_allclose(slopes, [*(x[:3] ** 2 + np.log(2 * np.pi)) / 2, 0], rtol=1e-6)
 
 
+def test_values_that_functions_close_over_have_derivatives():
+    def estimate(strength, shift):
+        model = jm.Likelihood(lambda loc, x: -((x + shift - loc) ** 2) / 2)
+        fit = jm.fit(model, TILT, prior=lambda m: -strength * m.params**2 / 2, start=0.0)
+        return fit.model.params
+
+    expected = [-TILT.sum() / 50**2, 40 / 50]
+    assert_allclose(jax.grad(estimate, (0, 1))(10.0, 0.0), expected, rtol=1e-5)
+
+
 def test_a_large_model_is_differentiated_without_its_hessian():
     x = np.random.default_rng(0).normal(size=(30, 2000)).astype(np.float32)
     model = jm.MultivariateNormal(covariance_type="diag")

@@ -91,6 +91,16 @@ def test_least_squares_with_weights_and_unscaled_covariates():
     assert fit.num_params == 5
 
 
+def test_a_column_that_marks_one_row_leaves_the_derivative_right():
+    covariates = np.c_[Z[:, 0], np.arange(ROWS) == 3, Z[:, 1]]
+
+    def slope(y):
+        return jm.fit(jm.Regression(jm.Normal()), y, covariates=covariates).model.coefficients[0]
+
+    expected = np.linalg.pinv(sm.add_constant(covariates))[1]
+    np.testing.assert_allclose(jax.grad(slope)(NOISE + Z[:, 0]), expected, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("y", "covariates", "cause"),
     [
@@ -154,7 +164,7 @@ def test_binomial_trials_may_differ_by_row():
     family = sm.families.Binomial(sm.families.links.Probit())
     expected = assert_matches_glm(fit, np.c_[y, trials - y], Z, family)
     np.testing.assert_allclose(fit.log_likelihood, expected.llf, atol=1e-3)
-    np.testing.assert_allclose(fit.model.given(Z).probs, expected.mu, 1e-3)
+    np.testing.assert_allclose(fit.model.given(Z).mean, trials * expected.mu, 1e-3)
 
 
 def test_categories_are_measured_against_the_first():
@@ -197,6 +207,8 @@ def test_a_mixture_of_lines_with_one_scale():
     assert_is_maximum(fit, log_likelihood, (*estimate, fit.model.weights[0]), slack=5e-3)
     np.testing.assert_allclose(10 * slopes, [2, -1], atol=0.1)
     assert fit.num_params == 6
+    with pytest.raises(jm.FitError, match=r"Column 0 .* constant"):
+        jm.fit(model, y, covariates=np.full(ROWS, 2000.0))
 
 
 def test_draws_follow_each_row():

@@ -18,7 +18,7 @@ from jaxmle._analysis.recall import STATIONARY, Recalled, Refusal, first_of
 from jaxmle._core import domains
 from jaxmle._core.chart import Chart
 from jaxmle._core.rows import Rows
-from jaxmle._families.laplace import Laplace
+from jaxmle._families.laplace import has_kinks
 from jaxmle._fitting.problem import Problem
 from jaxmle._numerics import linalg
 from jaxmle._numerics.curvature import Basis, Dense, Loss
@@ -82,7 +82,7 @@ def measure(recalled: Recalled, kind: str) -> Information:
     # The weights of two all but equal components bend the likelihood, but next to nothing.
     spans = _row_norms(entries.changes(axes)) * lax.rsqrt(problem.census.observations)
     faults[Refusal.SINGULAR] |= jnp.any(entries.link.below_one & (spans > _MAX_SHARE_ERROR))
-    refusal = first_of(refusal, {Refusal.KINKED: _has_kinks(problem.template)} | faults)
+    refusal = first_of(refusal, {Refusal.KINKED: has_kinks(problem.template)} | faults)
 
     deviations = entries.changes(steps)
     if problem.constraints is not None:
@@ -175,11 +175,6 @@ def _edge_stiffness(chart: Chart, moved: Any) -> Array:
             inward = jnp.where(slot.value == 1, 1 - value, value)
             total += jnp.sum(jnp.where(slot.domain.on_edge(slot.value), inward, 0))
     return total
-
-
-def _has_kinks(template: Any) -> bool:
-    parts = jax.tree.leaves(template, is_leaf=lambda part: isinstance(part, Laplace))
-    return any(isinstance(part, Laplace) and part.loc is None for part in parts)
 
 
 def _by_column(function: Callable[[Array], Array], matrix: Array) -> Array:

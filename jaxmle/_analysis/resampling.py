@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from jaxmle._core.rows import Rows
 from jaxmle._families import draws
-from jaxmle._numerics import blocks
 
 _MAX_SCALED_ROWS = 2**12
 _MAX_ELEMENTS = 2**24
@@ -23,7 +22,7 @@ def repeat(
 ) -> Any:
     """`fit` of the rows themselves, then of `count` draws, stacked. Few draws exist at a time."""
     if rows.weight is None:
-        rows = rows.replace(weight=jnp.ones(blocks.num_rows(rows), rows.dtype))
+        rows = rows.replace(weight=jnp.ones(len(rows), rows.dtype))
 
     def one(index: Array) -> Any:
         drawn = draw(jax.random.fold_in(key, index))
@@ -45,7 +44,7 @@ def repeat(
 def reweighted(key: Array, rows: Rows) -> Rows:
     """With weights that count how often each row came up, in as many draws as observations."""
     if rows.weight is None:
-        length = blocks.num_rows(rows)
+        length = len(rows)
         # Scaled uniforms need half the random bits, but are too coarse for very many rows.
         if length <= _MAX_SCALED_ROWS:
             chosen = (jax.random.uniform(key, (length,), jnp.float32) * length).astype(int)

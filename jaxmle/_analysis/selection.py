@@ -140,7 +140,7 @@ def _fit_group(
             solver = keywords.get("solver")
             check_request(template, solver, None, settings.tol, settings.max_steps)
             result = fit_rows(template, padded, None, None, settings, solver, model.num_components)
-        if result.status == Status.INVALID_DATA:
+        if int(result.status) == Status.INVALID_DATA:
             messages.report(result, rows, constrained=False, started=False)
         mixed = classify and isinstance(model, Mixture)
         penalty = float(_misclassification(result.model, padded)) if mixed else 0.0

@@ -176,6 +176,10 @@ class Distribution(Node):
         """The same model, with work done that would otherwise be repeated for every block."""
         return self
 
+    def _off_centre(self, rows: Rows) -> Self:
+        """A nearby model that fits no row exactly, so that every parameter has some gradient."""
+        return self
+
     def _row_width(self, rows: Rows) -> int:
         """About how many numbers the likelihood of one row holds; it sets the block size."""
         return sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(rows))

@@ -10,7 +10,6 @@ from jaxmle._core import arrays
 from jaxmle._core.censored import Censored
 from jaxmle._core.distribution import Distribution
 from jaxmle._core.rows import Rows
-from jaxmle._numerics import blocks
 
 _MIN_PADDED_ROWS = 64
 _MAX_PADDED_ELEMENTS = 2**19
@@ -63,7 +62,7 @@ def pad(rows: Rows) -> Rows:
     leaves = jax.tree.leaves(rows)
     if sum(leaf.size for leaf in leaves) > _MAX_PADDED_ELEMENTS or not all(map(_local, leaves)):
         return rows
-    length = blocks.num_rows(rows)
+    length = len(rows)
     size = max(_MIN_PADDED_ROWS, 1 << (length - 1).bit_length())
 
     def extend(leaf: Any) -> np.ndarray:

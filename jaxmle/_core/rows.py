@@ -40,7 +40,7 @@ class Rows:
     """Whether sums will be differentiated in the data, which needs a copy of them."""
 
     def __len__(self) -> int:
-        return blocks.num_rows(self.x)
+        return blocks.num_rows(self)
 
     @property
     def dtype(self) -> np.dtype:

@@ -15,6 +15,7 @@ from jaxmle._core.node import parameter
 from jaxmle._core.rows import Rows
 from jaxmle._families.moments import Moments, centre_and_spread
 from jaxmle._families.normal_inverse_wishart import NormalInverseWishart
+from jaxmle._numerics import special
 from jaxmle._numerics.scaling import divide
 
 
@@ -34,10 +35,10 @@ class Normal(Distribution):
         return -(self._standardize(x) ** 2) / 2 - (jnp.log(self.scale) + math.log(2 * math.pi) / 2)
 
     def log_cdf(self, x: Array) -> Array:
-        return jax.scipy.special.log_ndtr(self._standardize(x))
+        return special.log_ndtr(self._standardize(x))
 
     def log_sf(self, x: Array) -> Array:
-        return jax.scipy.special.log_ndtr(-self._standardize(x))
+        return special.log_ndtr(-self._standardize(x))
 
     def sample(self, key: Array, shape: Shape = ()) -> Array:
         noise = jax.random.normal(key, shape + self._batch_shape, self._dtype)

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxmle._core.validation import take_census
 from jaxmle._fitting.constrained import Coordinates
 from jaxmle._fitting.problem import Problem
+from jaxmle._models.likelihood import Likelihood
 from jaxmle._numerics import linalg, trees
 from jaxmle._numerics.implicit import implicit_root
 
@@ -27,12 +29,39 @@ class Estimates(NamedTuple):
     multipliers: Array | None
 
 
-@jax.custom_jvp
 def attach(estimates: Estimates, problem: Problem, converged: Array) -> Estimates:
+    """The same estimates, as a function of everything in the problem."""
+    model = estimates.model
+    if isinstance(model, Likelihood):
+        function = _without_closure(problem.template.function, model.params, problem.rows.take(0).x)
+        problem = problem.replace(template=problem.template._replace(function=function))
+        estimates = estimates._replace(model=model._replace(function=function))
+    problem = problem.replace(
+        prior=_without_closure(problem.prior, estimates.model),
+        constraints=_without_closure(problem.constraints, estimates.model),
+    )
+    estimates = _attach(estimates, problem, converged)
+    if isinstance(model, Likelihood):
+        return estimates._replace(model=model._replace(params=estimates.model.params))
     return estimates
 
 
-@functools.partial(attach.defjvp, symbolic_zeros=True)
+def _without_closure(function: Any, *example: Any) -> Any:
+    """Make leaves of the traced values that a function closes over, which would else be missed."""
+    if not isinstance(function, Partial):
+        return function
+    converted, values = jax.closure_convert(lambda f, *a: f(*a), function, *example)
+    if not values:
+        return function
+    return Partial(lambda f, values, *a: converted(f, *a, *values), function, values)
+
+
+@jax.custom_jvp
+def _attach(estimates: Estimates, problem: Problem, converged: Array) -> Estimates:
+    return estimates
+
+
+@functools.partial(_attach.defjvp, symbolic_zeros=True)
 def _attach_jvp(primals: Any, tangents: Any) -> tuple[Estimates, Estimates]:
     known, problem, converged = primals
 
@@ -47,7 +76,7 @@ def _attach_jvp(primals: Any, tangents: Any) -> tuple[Estimates, Estimates]:
         return jax.tree.map(hold_unless_converged, estimates)
 
     function, values, changes = trees.perturbed(solution, problem, tangents[1])
-    return attach(*primals), jax.jvp(function, (values,), (changes,))[1]
+    return _attach(*primals), jax.jvp(function, (values,), (changes,))[1]
 
 
 def _as_function_of(problem: Problem, known: Estimates, converged: Array) -> Estimates:

@@ -101,6 +101,7 @@ class Problem:
         if not 1 < chart.size <= _MAX_WHITENED_SIZE:
             return None
         sample = self.sample()
+        chart = self.chart(model._off_centre(sample))
         scores = jax.jacfwd(lambda step: chart.move(step)._log_probs(sample))(chart.zero)
         shares = jnp.sqrt(sample.weight / sample.weight.sum())
         return Basis.from_scores(jax.lax.stop_gradient(scores * shares[:, None]))

@@ -47,16 +47,16 @@ class Fit(Generic[Model]):
     @property
     def aic(self) -> Array:
         """Akaike's criterion. Lower is better, and a fit without an answer gets +inf."""
-        return self._criterion(2)
+        return _criteria(self.status, self.log_likelihood, self.num_params, self.num_observations)[
+            0
+        ]
 
     @property
     def bic(self) -> Array:
         """The Bayesian criterion. Lower is better, and a fit without an answer gets +inf."""
-        return self._criterion(jnp.log(self.num_observations))
-
-    def _criterion(self, penalty: Array | int) -> Array:
-        value = penalty * self.num_params - 2 * self.log_likelihood
-        return jnp.where(self.status <= Status.MAX_STEPS, value, jnp.inf)
+        return _criteria(self.status, self.log_likelihood, self.num_params, self.num_observations)[
+            1
+        ]
 
     def __repr__(self) -> str:
         status = show(self.status)
@@ -67,3 +67,11 @@ class Fit(Generic[Model]):
             tally = (f"{n} × {Status(code).name}" for code, n in zip(codes, counts, strict=True))
             status = ", ".join(tally) if self.status.ndim else Status(codes[0]).name
         return f"Fit({self.model!r}, log_likelihood={show(self.log_likelihood)}, status={status})"
+
+
+@jax.jit
+def _criteria(
+    status: Array, log_likelihood: Array, size: Array, rows: Array
+) -> tuple[Array, Array]:
+    deviance = jnp.where(status <= Status.MAX_STEPS, -2 * log_likelihood, jnp.inf)
+    return deviance + 2 * size, deviance + jnp.where(rows > 0, jnp.log(rows), 0) * size

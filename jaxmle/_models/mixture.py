@@ -187,6 +187,18 @@ class Mixture(Composite):
         spikes = (kind._free_spike() for kind in self._kinds)
         return next((spike for spike in spikes if spike and spike[-1] not in self.shared), ())
 
+    def _is_unidentified(self, rows: Rows) -> Array | bool:
+        unidentified = super()._is_unidentified(rows)
+        for kind in self._kinds if rows.covariates is not None else ():
+            unidentified |= kind._is_unidentified(rows)
+        return unidentified
+
+    def _explain(self, template: Self, rows: Rows) -> str | None:
+        for kind in template._kinds if rows.covariates is not None else ():
+            if kind._is_unidentified(rows):
+                return kind._explain(kind, rows)
+        return super()._explain(template, rows)
+
     @property
     def _compares_columns(self) -> bool:
         """Whether the model depends on the columns' relative units."""

@@ -206,6 +206,13 @@ class Regression(Distribution):
     def _describe_support(self) -> str:
         return self.family._describe_support()
 
+    def _off_centre(self, rows: Rows) -> Self:
+        # A column that marks a single row leaves that row no residual.
+        scores = _scores(self, rows.replace(bounds=None))
+        unit = 1 / jnp.abs(scores).mean()
+        unit = jnp.minimum(unit, 1) if self.support.discrete else jnp.nan_to_num(unit, posinf=0)
+        return self._replace(intercept=self.intercept + unit / 4)
+
     def _spike_names(self) -> tuple[str, ...]:
         return self.family._spike_names()
 

@@ -159,6 +159,9 @@ class Truncated(Distribution):
     def _keywords(self) -> frozenset[str]:
         return self.family._keywords
 
+    def _off_centre(self, rows: Rows) -> Self:
+        return self._replace(family=self.family._off_centre(rows))
+
     def _spike_names(self) -> tuple[str, ...]:
         return self.family._spike_names()
 
