@@ -14,3 +14,10 @@ def dtype(request):
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_programs():
+    """A process can hold only so many compiled kernels."""
+    yield
+    jax.clear_caches()

@@ -61,7 +61,7 @@ def test_normal_inverse_wishart_fits_collinear_data(dtype):
     x = np.c_[z, z.sum(1)]
     fit = jm.fit(jm.MultivariateNormal(), x, prior=jm.NormalInverseWishart.from_data(x))
 
-    expected = (200 * np.cov(x.T, bias=True) + np.diag(x.var(0))) / (200 + 5 + 3 + 2)
+    expected = (200 * np.cov(x.T, bias=True) + np.diag(x.var(0))) / 201
     assert_allclose(fit.model.covariance, expected, rtol=1e-5)
     assert fit.num_steps == 0
 

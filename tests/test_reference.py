@@ -35,7 +35,12 @@ def test_fit(name, dtype):
             assert_allclose(reference.value_of(actual_errors, parameter), expected, rtol=0.02)
 
 
-@pytest.mark.parametrize("name", SELECTIONS)
+def _marked(name):
+    slow = len(reference.CASES[name]["covariance"]) > 2
+    return pytest.param(name, marks=[pytest.mark.slow] * slow)
+
+
+@pytest.mark.parametrize("name", list(map(_marked, SELECTIONS)))
 def test_selection(name, dtype):
     case = reference.CASES[name]
     candidates = [

@@ -29,7 +29,7 @@ def test_sixteen_unequal_components_reach_the_generating_likelihood():
 @pytest.fixture(scope="module")
 def overlapping():
     rng = np.random.default_rng(0)
-    return np.r_[rng.normal(0, 1, 200), rng.normal(0, 3.5, 150), rng.normal(20, 1, 100)]
+    return np.r_[rng.normal(0, 1, 200), rng.normal(3, 1, 200), rng.normal(20, 1, 100)]
 
 
 CANDIDATES = [jm.Mixture(jm.Normal(), count) for count in range(1, 10)]
@@ -38,7 +38,7 @@ CANDIDATES = [jm.Mixture(jm.Normal(), count) for count in range(1, 10)]
 def test_a_sweep_compiles_once_and_gives_ordinary_fits(overlapping, caplog):
     with jax.log_compiles():
         selection = jm.select(CANDIDATES, overlapping)
-    assert caplog.text.count("Compiling jit(fit_rows)") <= 1
+    assert caplog.text.count("Compiling jit(fit_rows)") == 1
 
     best = selection.best
     assert (best.model.num_components, best.num_params) == (3, 8)

@@ -1,5 +1,6 @@
 """Fits as pure functions: jit, vmap, export, and compiling once."""
 
+import gc
 import re
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmle as jm
+from jaxmle._numerics import programs
 
 RNG = np.random.default_rng(0)
 POINTS = (RNG.normal(size=(3, 120, 2)) + 5 * (np.arange(120) % 2)[:, None]).astype(np.float32)
@@ -57,6 +59,19 @@ def test_other_values_and_nearby_lengths_do_not_recompile(caplog):
         for length in range(70, 120, 7):
             jm.fit(jm.Normal(loc=length / 100), POINTS[1, :length, 0])
     assert "Compiling" not in caplog.text
+
+
+def test_a_program_that_is_no_longer_used_is_released():
+    @programs.program("index")
+    def shifted(x, index):
+        return x + index
+
+    for index in range(programs.MAX_PROGRAMS + 20):
+        assert shifted(1, index) == 1 + index
+    gc.collect()
+    executables = jax.devices()[0].client.live_executables()
+    names = [executable.hlo_modules()[0].name for executable in executables]
+    assert names.count("jit_shifted") == programs.MAX_PROGRAMS
 
 
 def test_a_profile_is_a_vmap_over_a_held_value():

@@ -1,7 +1,6 @@
 """The bootstrap: many refits in one compiled program."""
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +18,7 @@ from jaxmle._fitting.problem import Problem, Settings
 from jaxmle._fitting.result import Fit, Model
 from jaxmle._models.mixture import Mixture
 from jaxmle._numerics import trees
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import Status
 
 _TOLERANCE = 0.01
@@ -65,7 +65,7 @@ def read_count(num_resamples: int) -> int:
     return operator.index(num_resamples)
 
 
-@functools.partial(jax.jit, static_argnames=("count", "parametric"))
+@program("count", "parametric")
 def _bootstrap(
     key: Array, recalled: Recalled, count: int, parametric: bool
 ) -> tuple[Fit[Any], Array]:

@@ -17,6 +17,7 @@ from jaxmle._fitting.problem import pose
 from jaxmle._models.mixture import Mixture
 from jaxmle._models.order import M
 from jaxmle._numerics import trees
+from jaxmle._numerics.programs import program
 
 _EMPTY_WEIGHT = 1e-4 * (1 + 1e-5)
 """1e-4, however it was rounded."""
@@ -125,7 +126,7 @@ def _as_mixture(model: Any) -> Mixture:
     return model
 
 
-@jax.jit
+@program()
 def _total_variation(a: Mixture, b: Mixture, design: Rows | None) -> Array:
     dtype = jnp.result_type(a._dtype, b._dtype)
     with jax.default_matmul_precision("highest"):
@@ -149,7 +150,7 @@ def _examine(mixture: Mixture, x: Any, data: dict[str, Any]) -> tuple[Diagnosis,
     return found
 
 
-@jax.jit
+@program()
 def by_densities(mixture: Mixture, design: Rows | None) -> tuple[Diagnosis, Array, None]:
     mixture, design = trees.cast(lax.stop_gradient((mixture, design)), mixture._dtype)
     with jax.default_matmul_precision("highest"):
@@ -159,7 +160,7 @@ def by_densities(mixture: Mixture, design: Rows | None) -> tuple[Diagnosis, Arra
     return _diagnosis(mixture, host[:, None] == host, empty, count), host, None
 
 
-@jax.jit
+@program()
 def by_data(mixture: Mixture, rows: Rows) -> tuple[Diagnosis, Array, Mixture]:
     mixture, rows = lax.stop_gradient((trees.cast(mixture, rows.dtype), rows))
     template = mixture._with_values([None if s.is_parameter else s.value for s in mixture._slots()])

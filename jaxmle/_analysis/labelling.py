@@ -17,6 +17,7 @@ from jaxmle._models import order
 from jaxmle._models.mixture import Mixture
 from jaxmle._models.order import M
 from jaxmle._numerics import trees
+from jaxmle._numerics.programs import program
 
 _MAX_ENUMERATED = 5
 """Up to this many components, trying every order is quicker than the Hungarian algorithm."""
@@ -121,12 +122,12 @@ def assignment(costs: Array) -> Array:
     return rows[jnp.argsort(columns)]
 
 
-@jax.jit
+@program()
 def _canonicalize(mixture: M) -> M:
     return rearranged(mixture, canonical_order(lax.stop_gradient(mixture)))
 
 
-@jax.jit
+@program()
 def _align(mixture: M, reference: Mixture, design: Rows | None) -> M:
     own, reference, design = trees.cast(
         lax.stop_gradient((mixture, reference, design)), mixture._dtype

@@ -23,6 +23,7 @@ from jaxmle._fitting import priors
 from jaxmle._fitting.fit import fit_rows
 from jaxmle._fitting.problem import Settings
 from jaxmle._fitting.result import Fit
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import Status
 
 _SIMULATE = "Use jaxmle.bootstrap_likelihood_ratio_test."
@@ -95,7 +96,7 @@ def bootstrap_likelihood_ratio_test(
     return result
 
 
-@jax.jit
+@program()
 def _wilks(null: Fit[Any], alternative: Fit[Any]) -> tuple[RatioTest, list[Array]]:
     gain = alternative.log_likelihood - null.log_likelihood
     df = alternative.num_params - null.num_params
@@ -110,7 +111,7 @@ def _wilks(null: Fit[Any], alternative: Fit[Any]) -> tuple[RatioTest, list[Array
     return RatioTest(2 * gain, df, p_value), faults
 
 
-@functools.partial(jax.jit, static_argnames="count")
+@program("count")
 def _simulate(
     key: Array, null: Recalled, alternative: Recalled, count: int
 ) -> tuple[SimulatedRatioTest, Array]:

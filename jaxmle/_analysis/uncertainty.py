@@ -1,7 +1,6 @@
 """Standard errors, covariances and confidence intervals."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jaxmle._analysis.recall import Recalled, raise_if, recall
 from jaxmle._core.chart import Chart
 from jaxmle._fitting.result import Fit, Model
 from jaxmle._numerics import linalg
+from jaxmle._numerics.programs import program
 
 
 @jax.tree_util.register_dataclass
@@ -103,7 +103,7 @@ def read_level(level: Any) -> Any:
     return level
 
 
-@functools.partial(jax.jit, static_argnames="kind")
+@program("kind")
 def summarize(recalled: Recalled, kind: str) -> tuple[Any, Array, Array]:
     """The standard errors, the root of the covariance, and the `Refusal`."""
     with jax.default_matmul_precision("highest"):
@@ -112,7 +112,7 @@ def summarize(recalled: Recalled, kind: str) -> tuple[Any, Array, Array]:
     return found.entries.into(zeros, found.errors), found.deviations, found.refusal
 
 
-@jax.jit
+@program()
 def wald(fit: Fit[Model], errors: Model, level: Array) -> tuple[Model, Model]:
     entries = Entries(Chart(fit.model, fit.template))
     estimates, link = entries.of(fit.model), entries.link
@@ -121,7 +121,7 @@ def wald(fit: Fit[Model], errors: Model, level: Array) -> tuple[Model, Model]:
     return lower, upper
 
 
-@jax.jit
+@program()
 def _profile(recalled: Recalled, level: Array) -> tuple[tuple[Any, Any], Array]:
     with jax.default_matmul_precision("highest"):
         found = information.measure(recalled, "observed")

@@ -20,19 +20,22 @@ class NormalInverseWishart(Node):
     Pass it as `prior=` for a `Normal`, a `MultivariateNormal` or a mixture of them, where it
     applies to each component. It keeps every covariance positive definite, so that collinear or
     tied data can be fitted. `NormalInverseWishart.from_data(x)` chooses a weak one.
+
+    With `df` at most D − 1 it is improper, but still gives a mode.
     """
 
     loc: Array = constant(domains.real, ndim=1)
     shrinkage: Array = constant(domains.nonnegative)
-    df: Array = constant(domains.positive)
+    df: Array = constant(domains.real)
     scale_matrix: Array = constant(domains.positive_definite, ndim=2)
 
     @classmethod
     def from_data(cls, x: Any, num_components: int = 1, *, sample_weight: Any = None) -> Self:
         """A weak prior in the data's own units. NaN cells are passed over.
 
-        It is centred on the mean, with `df` = D + 2 and a shrinkage of 0.01. `scale_matrix` holds
-        the columns' variances, divided by K^(2/D) so that K components share the data's volume.
+        It is worth one row. `scale_matrix` holds the columns' variances, divided by K^(2/D) so
+        that K components share the data's volume, and `loc` their means with a shrinkage of 0.01.
+        `df` is −(D + 1): a proper prior's mode would shrink every variance by 2D + 2 rows or more.
         """
         x = arrays.as_array(x, "x")
         x = jnp.asarray(arrays.as_floats(x, arrays.float_dtype(x), "x")).reshape(len(x), -1)
@@ -45,7 +48,7 @@ class NormalInverseWishart(Node):
         variance = jnp.where(variance > 0, variance, jnp.where(pivot == 0, 1, pivot**2))
         size = x.shape[1]
         scale_matrix = jnp.diag(variance / num_components ** (2 / size))
-        return cls(pivot + mean, _WEAK_SHRINKAGE, size + 2, scale_matrix)
+        return cls(pivot + mean, _WEAK_SHRINKAGE, -size - 1, scale_matrix)
 
     def __call__(self, model: Any) -> Array:
         """The log prior of a model, up to a constant."""

@@ -1,7 +1,6 @@
 """`fit`: read the arguments, choose a solver, and report."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +30,7 @@ from jaxmle._fitting.result import Fit, Model
 from jaxmle._fitting.solvers import EM, Lagrangian, Minibatch, Newton, Solver
 from jaxmle._models import order
 from jaxmle._models.mixture import Mixture
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import Status, is_converged
 
 
@@ -119,7 +119,7 @@ def read_arguments(
     return template, rows, prior, priors.as_pytree(constraints, "constraints")
 
 
-@functools.partial(jax.jit, static_argnames="solver")
+@program("solver")
 def fit_rows(
     template: Model,
     rows: Rows,

@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from jaxmle._numerics.feasibility import just_above
 from jaxmle._numerics.implicit import implicit_root
 from jaxmle._numerics.lagrangian import LagrangianResult, minimize_constrained
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import ConvergenceWarning, FitError, Status
 
 _DEFAULT_MAX_STEPS = 500
@@ -78,7 +79,7 @@ def solve_lagrangian(
     return result
 
 
-@jax.jit
+@program()
 def _solve(
     objective: Partial, constraints: Partial, start: Any, lower: Any, tol: Any, max_steps: Any
 ) -> LagrangianResult:

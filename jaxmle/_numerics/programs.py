@@ -1,0 +1,41 @@
+"""`jax.jit` for large programs, keeping only the most recently used.
+
+On a CPU a compiled fit holds hundreds of memory mappings, and Linux ends a process that asks for
+more than 65,530. JAX's own cache would let a long session get there.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+
+import jax
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_PROGRAMS = 40
+
+
+def program(*static: str) -> Callable[[F], F]:
+    """Compile a function that is called with positional arguments; `static` names some."""
+
+    def decorate(function: F) -> F:
+        positions = tuple(map(list(inspect.signature(function).parameters).index, static))
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            traced = [value for index, value in enumerate(arguments) if index not in positions]
+            leaves, structure = jax.tree.flatten(traced)
+            types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in leaves)
+            key = structure, types, tuple(arguments[index] for index in positions)
+            return _jitted(function, positions, key)(*arguments)
+
+        return cast(F, call)
+
+    return decorate
+
+
+@functools.lru_cache(MAX_PROGRAMS)
+def _jitted(function: Callable[..., Any], static: tuple[int, ...], key: Hashable) -> Any:
+    # JAX keeps what it compiles for as long as the function lives, so each entry gets its own.
+    return jax.jit(functools.wraps(function)(lambda *a: function(*a)), static_argnums=static)
