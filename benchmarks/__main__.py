@@ -21,7 +21,7 @@ from benchmarks import families, mixtures
 from benchmarks.case import Case
 
 CASES = {case.name: case for case in (*mixtures.CASES, *families.CASES)}
-_SECONDS_PER_TIMING = 1.5
+_SECONDS_PER_TIMING = 0.7
 _TOLERANCE = 1e-4
 
 
@@ -97,7 +97,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression on case names")
     parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
-    parser.add_argument("--timeout", type=float, default=90, help="seconds for each process")
+    parser.add_argument("--timeout", type=float, default=45, help="seconds for each process")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.worker:

@@ -3,7 +3,10 @@
 Each block's products of columns are built once and serve every component. That is several times
 faster than centring the block on each mean, but it cancels when a mean lies many of its own
 standard deviations from the centre, so `is_accurate` must be asked first.
+A single column has a pass of its own.
 """
+
+import math
 
 import jax.numpy as jnp
 import numpy as np
@@ -67,6 +70,36 @@ def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
     else:
         squares = products - totals * means - means * deviations
     return log_likelihood, Moments(counts, deviations, squares, counts)
+
+
+def has_one_column(model: object, rows: Rows) -> bool:
+    """Whether this is a stack of normals on a line, for which centring costs nothing."""
+    normals = isinstance(model, Mixture) and getattr(model.components, "_is_normal", False)
+    return normals and rows.complete and rows.x.size == len(rows)
+
+
+def summarize_one_column(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
+    """`summarize`, centred on each mean, with the standardized block serving both steps."""
+    normals = mixture.components
+    loc = normals.loc.reshape(-1, 1)
+    scale = jnp.sqrt(normals.variance) if normals.event_ndim else normals.scale[:, None]
+    peaks = jnp.log(mixture.weights[:, None]) - jnp.log(scale) - math.log(2 * math.pi) / 2
+
+    def block_sums(block: Rows) -> tuple[Array, ...]:
+        z = (block.x.reshape(1, -1) - loc) * (1 / scale)
+        joint = mask_by_labels(peaks - z**2 / 2, block.labels)
+        top = joint.max(0)
+        terms = jnp.exp(joint - top)
+        total = terms.sum(0)
+        shares = terms * (block.weight / total)
+        log_likelihood = linalg.matmul(block.weight, top + jnp.log(total))
+        return log_likelihood, shares.sum(1), (shares * z).sum(1), (shares * z * z).sum(1)
+
+    log_likelihood, counts, first, second = rows.total(block_sums, len(loc))
+    if normals.event_ndim:
+        first = first[:, None] * scale
+        second = (second[:, None] * scale**2).reshape(normals._covariance.shape)
+    return log_likelihood, Moments(counts, first, second, counts)
 
 
 def _centre(mixture: Mixture) -> Array:

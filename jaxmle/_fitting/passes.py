@@ -85,14 +85,16 @@ def summarize(update: Update, anchor: Any, problem: Problem) -> tuple[Array, Sta
     def by_components() -> tuple[Array, Statistics]:
         return rows.total(block_sums, anchor._row_width(rows))
 
-    def by_shared_features() -> tuple[Array, Statistics]:
-        log_likelihood, moments = gaussian_pass.summarize(anchor, rows)
+    def by_gaussian(summarize: Any = gaussian_pass.summarize) -> tuple[Array, Statistics]:
+        log_likelihood, moments = summarize(anchor, rows)
         return log_likelihood, MixtureStatistics(moments.weight, moments)
 
     own = isinstance(update, OfComponents) and type(update.parts[0]) is Update
+    if own and gaussian_pass.has_one_column(anchor, rows):
+        return by_gaussian(gaussian_pass.summarize_one_column)
     if not own or not gaussian_pass.applies(anchor, rows):
         return by_components()
-    return lax.cond(gaussian_pass.is_accurate(anchor, len(rows)), by_shared_features, by_components)
+    return lax.cond(gaussian_pass.is_accurate(anchor, len(rows)), by_gaussian, by_components)
 
 
 def _add_pseudo(pseudo: Array | None, statistics: Any) -> Any:

@@ -28,10 +28,8 @@ def num_rows(table: Any) -> int:
     return len(jax.tree.leaves(table)[0])
 
 
-def sum_blocks(
-    term: Callable[[T, Array], Any], table: T, size: int, length: Array | None = None
-) -> Any:
-    """Sum `term(block, fresh)` over the first `length` rows of a pytree, copying nothing.
+def sum_blocks(term: Callable[[T, Array], Any], table: T, size: int) -> Any:
+    """Sum `term(block, fresh)` over the rows of a pytree, copying nothing.
 
     The last block overlaps the one before it; `fresh` is false for the rows seen already.
     """
@@ -46,7 +44,7 @@ def sum_blocks(
 
     # Traced once, for its shapes and for the loop.
     term_at = jax.jit(term_at)
-    count = -(-(rows if length is None else length) // size)
+    count = -(-rows // size)
     zero = trees.zeros_like(jax.eval_shape(term_at, jnp.zeros((), int)))
     sums = lax.fori_loop(0, count, lambda index, sums: _add(sums, term_at(index)), (zero, zero))
     return jax.tree.map(jnp.add, *sums)

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-_LOOPED_SIZE = 24
+_LOOPED_SIZE = 96
+"""Up to here plain JAX makes an EM step faster than LAPACK does."""
 
 
 def matmul(a: Array, b: Array) -> Array:
