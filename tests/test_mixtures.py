@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from families import FAMILIES
 from numpy.testing import assert_allclose
 from scipy import special, stats
 from sklearn import mixture
@@ -195,3 +196,14 @@ def test_marginal_times_conditional_is_the_joint():
     assert_allclose(marginal, expected, rtol=1e-6)
     conditional = joint.conditional(1, point[1]).log_prob(point[::2])
     assert_allclose(marginal + conditional, joint.log_prob(point), rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_every_family_is_a_component(family):
+    x, labels = family.data(600, np.float32), np.arange(600) % 2
+    start = jm.Mixture(family.model(), weights=[0.3, 0.7])
+    fit = jm.fit(jm.Mixture(family.template(), 2), x, labels=labels, start=start)
+    apart = [jm.fit(family.template(), x[labels == k]).log_likelihood for k in (0, 1)]
+
+    assert_allclose(fit.log_likelihood, sum(apart) + 600 * np.log(0.5), atol=2e-3)

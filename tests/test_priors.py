@@ -31,6 +31,21 @@ def test_dirichlet_and_gamma_priors_add_pseudo_counts():
     assert die.num_steps == counts.num_steps == 0
 
 
+@pytest.mark.parametrize(
+    ("model", "prior", "mode"),
+    [
+        (jm.Binomial(5), {"probs": jm.Beta(2, 3)}, (6 + 1) / (20 + 3)),
+        (jm.Geometric(), {"probs": jm.Beta(2, 3)}, (4 + 1) / (10 + 3)),
+        (jm.Exponential(), {"rate": jm.Gamma(3, 2)}, (4 + 2) / (6 + 2)),
+    ],
+    ids=["binomial", "geometric", "exponential"],
+)
+def test_other_conjugate_pairs(model, prior, mode):
+    fit = jm.fit(model, [1, 2, 0, 3], prior=prior)
+    assert_allclose(getattr(fit.model, *prior), mode, rtol=1e-6)
+    assert fit.num_steps == 0
+
+
 def test_named_and_function_priors_give_the_mode_without_a_jacobian(x64):
     x = RNG.normal(2, 3, 10)
 
