@@ -21,7 +21,7 @@ from benchmarks import families, mixtures
 from benchmarks.case import Case
 
 CASES = {case.name: case for case in (*mixtures.CASES, *families.CASES)}
-_SECONDS_PER_TIMING = 0.7
+_SECONDS_PER_TIMING = 0.5
 _TOLERANCE = 1e-4
 
 

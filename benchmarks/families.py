@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 from benchmarks.case import Case, Run
 
-_LARGE, _NUM_SMALL, _SMALL, _NUM_LOOPED = 200_000, 10_000, 100, 20
+_LARGE, _NUM_SMALL, _SMALL, _NUM_LOOPED = 200_000, 2000, 100, 10
 
 
 class Family(NamedTuple):

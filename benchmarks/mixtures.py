@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.case import Case, Run
 
-_NUM_LOOPED = 50
+_NUM_SMALL, _NUM_LOOPED = 200, 50
 
 
 class Data(NamedTuple):
@@ -51,7 +51,7 @@ def faithful() -> Data:
 
 
 def small_sets() -> Data:
-    return Data(blobs(200_000, 2, 3).x.reshape(1000, 200, 2), 3)
+    return Data(blobs(200 * _NUM_SMALL, 2, 3).x.reshape(_NUM_SMALL, 200, 2), 3)
 
 
 def score(data: Data, answer: Any) -> float:
@@ -204,11 +204,11 @@ CASES = [
     _on_blobs("default unequal", _DEFAULTS, *_SHAPES[2], "full", True, same_answer=False),
     Case("default faithful", faithful, _DEFAULTS, score, same_answer=False),
     Case(
-        "default 1000 small",
+        "default vmap 200 sets",
         small_sets,
         _DEFAULTS,
         score,
-        peer_share=_NUM_LOOPED / 1000,
+        peer_share=_NUM_LOOPED / _NUM_SMALL,
         same_answer=False,
     ),
     Case("bootstrap faithful", faithful, _BOOTSTRAPS, score, threads=(1,)),

@@ -12,7 +12,7 @@ from jaxmle._core.distribution import Distribution
 from jaxmle._core.rows import Rows
 
 _MIN_PADDED_ROWS = 64
-_MAX_PADDED_ELEMENTS = 2**19
+_MAX_PADDED_ELEMENTS = 2**16
 
 
 def read(

@@ -41,6 +41,16 @@ class _State(NamedTuple):
 
 
 def solve(problem: Problem, solver: EM, settings: Settings) -> Outcome:
+    """Under `vmap` a CPU searches one data set at a time, as lanes would wait for the slowest."""
+    search = jax.jit(functools.partial(_best, solver))
+    # A function of the user's may close over batched values, which only lanes can follow.
+    lanes = callable(problem.prior)
+    in_turn = search if lanes else jax.custom_batching.sequential_vmap(search)
+    best = lax.platform_dependent(problem, settings, cpu=in_turn, default=search)
+    return Outcome(best.model, best.log_likelihood, best.status, best.num_steps, judged=True)
+
+
+def _best(solver: EM, problem: Problem, settings: Settings) -> Optimum:
     limits, size = settings.limits(problem, em.DEFAULT_STEPS), subsample.size_for(problem)
     jobs = _jobs(problem, solver.num_starts, settings.key)
     if len(problem.rows) <= 2 * size:
@@ -53,8 +63,7 @@ def solve(problem: Problem, solver: EM, settings: Settings) -> Outcome:
         ranking = _polish(
             problem, _search(train, jobs, rough, solver, validation), jobs, limits, solver
         )
-    best = trees.take(ranking, 0)
-    return Outcome(best.model, best.log_likelihood, best.status, best.num_steps, judged=True)
+    return trees.take(ranking, 0)
 
 
 def seeded_start(problem: Problem, key: Array | None) -> Any:

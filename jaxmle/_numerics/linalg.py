@@ -39,6 +39,8 @@ def cholesky(matrix: Array) -> tuple[Array, Array]:
     """The lower Cholesky factor and its inverse; not finite unless positive definite."""
     if matrix.shape[-1] == 1:
         return jnp.sqrt(matrix), lax.rsqrt(matrix)
+    if matrix.shape[-1] == 2:
+        return _two_by_two(matrix)
     if matrix.shape[-1] <= _LOOPED_SIZE:
         return _eliminate(matrix)
     return _lapack(_cholesky_and_inverse, "(n,n)->(n,n),(n,n)", matrix)
@@ -62,6 +64,17 @@ def right_singular(matrix: Array) -> tuple[Array, Array]:
     return _lapack(
         lambda one: tuple(jnp.linalg.svd(one, full_matrices=False)[1:]), "(m,n)->(n),(n,n)", matrix
     )
+
+
+def _two_by_two(matrix: Array) -> tuple[Array, Array]:
+    first, cross, second = matrix[..., :1, :1], matrix[..., 1:, :1], matrix[..., 1:, 1:]
+    slope = cross / first
+    pivots = jnp.sqrt(jnp.concatenate([first, second - slope * cross], -1))
+    identity, below = (
+        jnp.eye(2, dtype=matrix.dtype),
+        jnp.where(jnp.tri(2, k=-1, dtype=bool), slope, 0),
+    )
+    return (identity + below) * pivots, (identity - below) / pivots.mT
 
 
 def _eliminate(matrix: Array) -> tuple[Array, Array]:
