@@ -91,7 +91,7 @@ def bootstrap_likelihood_ratio_test(
     """
     both = [recall(fit, x, **keywords) for fit in (null, alternative)]
     both = [one._replace(rows=resampling.one_row_each(one.rows)) for one in both]
-    result, refusal = _simulate(key, *both, read_count(num_resamples))
+    result, refusal = _simulate(key, both[0], both[1], read_count(num_resamples))
     raise_if(refusal)
     return result
 

@@ -1,7 +1,7 @@
 """`jax.jit` for large programs, keeping only the most recently used.
 
 On a CPU a compiled fit holds hundreds of memory mappings, and Linux ends a process that asks for
-more than 65,530. JAX's own cache would let a long session get there.
+more than 65,530. JAX's own cache would let a long-lived process get there.
 """
 
 import functools
