@@ -25,5 +25,12 @@ def test_imports():
                 if top == "jaxmle":
                     assert rest[0] in LAYERS[: rank + 1], path
                 else:
-                    assert top in {"jax", "numpy", "optax", "scipy", *sys.stdlib_module_names}, path
+                    assert top in {
+                        "jax",
+                        "numpy",
+                        "optax",
+                        "scipy",
+                        "tqdm",
+                        *sys.stdlib_module_names,
+                    }, path
                     assert "_src" not in rest, path

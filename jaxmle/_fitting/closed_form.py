@@ -26,12 +26,8 @@ def solve(problem: Problem, anchor: Any) -> Outcome:
     """Sums are taken about `anchor`. If it proves far from the estimate, they are taken again."""
 
     def estimate(state: _State) -> _State:
-        known, statistics, new, change = passes.take_pass(Update(), state.model, problem)
-        gain = new._log_ratio(state.model, statistics)
-        finite = jnp.isfinite(known + gain) & trees.all_finite(new)
-        precise = (jnp.abs(change).max() <= 0.5) & (jnp.abs(gain) <= jnp.abs(known + gain))
-        model, value = trees.where(finite, (new, known + gain), (state.model, known))
-        return _State(model, value, finite, precise, state.passes + 1)
+        taken = passes.take_pass(Update(), state.model, problem)
+        return _State(*judge(state.model, taken), state.passes + 1)
 
     last = lax.while_loop(
         lambda state: state.finite & ~state.precise & (state.passes < _MAX_PASSES),
@@ -42,3 +38,13 @@ def solve(problem: Problem, anchor: Any) -> Outcome:
     )
     status = jnp.where(last.finite, Status.CONVERGED, Status.DEGENERATE)
     return Outcome(last.model, last.log_likelihood, status, jnp.int32(0))
+
+
+def judge(anchor: Any, taken: passes.Pass) -> tuple[Any, Array, Array, Array]:
+    """The estimate, its log-likelihood, whether they are finite, and whether they are precise."""
+    known, statistics, new, change = taken
+    gain = new._log_ratio(anchor, statistics)
+    finite = jnp.isfinite(known + gain) & trees.all_finite(new)
+    precise = (jnp.abs(change).max() <= 0.5) & (jnp.abs(gain) <= jnp.abs(known + gain))
+    model, value = trees.where(finite, (new, known + gain), (anchor, known))
+    return model, value, finite, precise

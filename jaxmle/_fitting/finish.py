@@ -21,24 +21,34 @@ _EDGE_REACH = 0.01
 
 def snap_to_edges(problem: Problem, outcome: Outcome) -> Outcome:
     """Iteration only nears a maximum on the edge. Go there, if it is no worse."""
-    model, chart = outcome.model, problem.chart(outcome.model)
+    both = with_snapped(problem, outcome.model)
+    if both is not None:
+        return better_of(problem, outcome, both, lax.map(problem.log_likelihood, both))
+    if outcome.log_likelihood is None:
+        return outcome._replace(log_likelihood=problem.log_likelihood(outcome.model))
+    return outcome
+
+
+def with_snapped(problem: Problem, model: Any) -> Any:
+    """The model stacked on its neighbour on the edge, or `None` if it has no edge to go to."""
+    chart = problem.chart(model)
     if not any(_may_snap(problem, slot) for slot in chart.free.values()):
-        known = outcome.log_likelihood
-        return outcome._replace(
-            log_likelihood=problem.log_likelihood(model) if known is None else known
-        )
+        return None
     reach = _EDGE_REACH / problem.census.observations
     snapped = chart.map(
         lambda s: s.domain.snap(s.value, reach) if _may_snap(problem, s) else s.value
     )
-    both = jax.tree.map(lambda *values: jnp.stack(values), model, snapped)
-    log_likelihoods = lax.map(problem.log_likelihood, both)
+    return jax.tree.map(lambda *values: jnp.stack(values), model, snapped)
+
+
+def better_of(problem: Problem, outcome: Outcome, both: Any, log_likelihoods: Array) -> Outcome:
     before, after = jax.vmap(problem.objective)(both, log_likelihoods)
     choice = (is_converged(outcome.status) & (after >= before - value_noise(before))).astype(int)
     return outcome._replace(model=trees.take(both, choice), log_likelihood=log_likelihoods[choice])
 
 
-def final_status(problem: Problem, outcome: Outcome) -> Array:
+def final_status(problem: Problem, outcome: Outcome, unidentified: Array | None = None) -> Array:
+    """`unidentified` is the verdict on all the rows, if the problem holds only a sample."""
     model, sample = outcome.model, problem.sample()
     free = problem.chart(problem.without_idle(model)).free.values()
     edges = [slot.domain.on_edge(slot.value).any() for slot in free]
@@ -52,7 +62,8 @@ def final_status(problem: Problem, outcome: Outcome) -> Array:
         moved = (outcome.num_steps > 0) | (status != Status.FAILED)
         unsound |= moved & soundness.is_unsound(problem, model, sample)
     if problem.prior is None and problem.constraints is None:
-        unsound |= problem.template._is_unidentified(problem.rows)
+        known = unidentified is not None
+        unsound |= unidentified if known else problem.template._is_unidentified(problem.rows)
     status = jnp.where(unsound, Status.DEGENERATE, status)
     return jnp.where(problem.census.valid, status, Status.INVALID_DATA).astype(jnp.int32)
 

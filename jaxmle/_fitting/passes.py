@@ -61,12 +61,26 @@ class Pass(NamedTuple):
 
 
 def take_pass(update: Update, model: Any, problem: Problem) -> Pass:
-    """Sum over the rows once, and estimate. A conjugate prior adds pseudo-observations."""
-    template, prior = problem.template, problem.prior
+    """Sum over the rows once, and estimate."""
+    anchor = anchor_for(update, model)
+    return conclude(update, model, anchor, problem, *summarize(update, anchor, problem))
+
+
+def anchor_for(update: Update, model: Any) -> Any:
     # Newton's step moves the parameters, so what was prepared from them would go stale.
-    anchor = model._prepared() if update.monotone else model
-    log_likelihood, statistics = summarize(update, anchor, problem)
-    sums = statistics
+    return model._prepared() if update.monotone else model
+
+
+def conclude(
+    update: Update,
+    model: Any,
+    anchor: Any,
+    problem: Problem,
+    log_likelihood: Array,
+    statistics: Statistics,
+) -> Pass:
+    """Estimate from what `summarize` gave. A conjugate prior adds pseudo-observations."""
+    template, prior, sums = problem.template, problem.prior, statistics
     if prior is not None and not isinstance(update, NewtonOnRows):
         pseudo = update.pseudo_statistics(model, priors.by_name(prior) or {})
         sums = jax.tree.map(_add_pseudo, pseudo, sums, is_leaf=lambda leaf: leaf is None)

@@ -64,7 +64,12 @@ class Dense(NamedTuple):
 
     @classmethod
     def at_zero(cls, loss: Loss, max_step: Array, basis: Basis | None = None) -> "Dense":
-        value, gradient, hessian = derivatives(loss, jnp.zeros_like(max_step), basis)
+        return cls.damped(*derivatives(loss, jnp.zeros_like(max_step), basis), max_step, basis)
+
+    @classmethod
+    def damped(
+        cls, value: Array, gradient: Array, hessian: Array, max_step: Array, basis: Basis | None
+    ) -> "Dense":
         damped = tamed(gradient, hessian, max_step, basis)
         if basis is not None:
             return cls.from_derivatives(value, gradient, damped, basis)

@@ -94,57 +94,73 @@ def minimize(
     limits: Limits,
 ) -> Solution:
     """Minimize a mean loss over points of any kind, and return the best finite one."""
-    tolerance = limits.tol * lax.rsqrt(limits.observations)
 
     @jax.jit
     def model_at(point: Any) -> Quadratic:
         chart = chart_at(point)
         return quadratic(lambda step: loss(chart.move(step)), chart.max_step)
 
-    def advance(state: _State) -> _State:
-        state = _review(state, model_at(state.candidate), chart_at(state.point).max_step)
-        chart, model = chart_at(state.point), state.model
-        status, finished = _verdict(state, chart.resolution, tolerance, limits)
-        budget = jnp.where(finished, 0, limits.max_steps - state.num_steps)
-        step, steps = method(
-            Round(
-                lambda step: loss(chart.move(step)),
-                model,
-                state.radius,
-                chart.max_step,
-                budget,
-                tolerance / model.decrement,
-            )
-        )
-        return state._replace(
-            candidate=chart.move(step),
-            num_steps=state.num_steps + steps,
-            status=status,
-            finished=finished,
-        )
-
-    blank = trees.zeros_like(jax.eval_shape(model_at, start))
-    infinity, none = blank.value + jnp.inf, jnp.int32(0)
-    first = _State(
-        start,
-        blank._replace(value=infinity),
-        start,
-        blank.value + 0.5,
-        infinity,
-        none,
-        none,
-        none,
-        jnp.array(False),
+    last = lax.while_loop(
+        lambda state: ~state.finished,
+        lambda state: advance(state, model_at(state.candidate), loss, chart_at, method, limits),
+        begin(start, jax.eval_shape(model_at, start)),
     )
-    last = lax.while_loop(lambda state: ~state.finished, advance, first)
+    solution = conclude(last, limits)
+    if not isinstance(last.model, curvature.Dense):
+        return solution
+    chart = chart_at(last.point)
+    steps = probes(last.model, chart, limits)
+    runaway = runs_away(last.model, lax.map(lambda step: loss(chart.move(step)), steps), limits)
+    return solution._replace(status=jnp.where(runaway, Status.DEGENERATE, solution.status))
 
+
+def begin(start: Any, shapes: Quadratic) -> _State:
+    blank = trees.zeros_like(shapes)
+    infinity, none = blank.value + jnp.inf, jnp.int32(0)
+    model, radius = blank._replace(value=infinity), blank.value + 0.5
+    return _State(start, model, start, radius, infinity, none, none, none, jnp.array(False))
+
+
+def advance(
+    state: _State,
+    trial: Quadratic,
+    loss: Callable[[Any], Array],
+    chart_at: Callable[[Any], Chart],
+    method: Method,
+    limits: Limits,
+) -> _State:
+    """One round, given the quadratic model at `state.candidate`."""
+    state, tolerance = _review(state, trial, chart_at(state.point).max_step), _tolerance(limits)
+    chart, model = chart_at(state.point), state.model
+    status, finished = _verdict(state, chart.resolution, tolerance, limits)
+    budget = jnp.where(finished, 0, limits.max_steps - state.num_steps)
+    step, steps = method(
+        Round(
+            lambda step: loss(chart.move(step)),
+            model,
+            state.radius,
+            chart.max_step,
+            budget,
+            tolerance / model.decrement,
+        )
+    )
+    return state._replace(
+        candidate=chart.move(step),
+        num_steps=state.num_steps + steps,
+        status=status,
+        finished=finished,
+    )
+
+
+def conclude(last: _State, limits: Limits) -> Solution:
     # Newton's last step is free, and doubles the digits.
-    polished = last.model.convex & (last.model.decrement <= tolerance)
+    polished = last.model.convex & (last.model.decrement <= _tolerance(limits))
     point = trees.where((last.status == Status.CONVERGED) & polished, last.candidate, last.point)
-    if isinstance(last.model, curvature.Dense):
-        runaway = _runs_away(loss, chart_at(last.point), last.model, limits.observations)
-        last = last._replace(status=jnp.where(runaway, Status.DEGENERATE, last.status))
-    return Solution(point, last.status.astype(jnp.int32), last.num_steps)
+    return Solution(point, last.status, last.num_steps)
+
+
+def _tolerance(limits: Limits) -> Array:
+    return limits.tol * lax.rsqrt(limits.observations)
 
 
 def _review(state: _State, trial: Quadratic, max_step: Array) -> _State:
@@ -186,16 +202,22 @@ def _verdict(
     return jnp.where(lost, Status.FAILED, status).astype(jnp.int32), finished
 
 
-def _runs_away(
-    loss: Callable[[Any], Array], chart: Chart, model: curvature.Dense, count: Array
-) -> Array:
+def probes(model: curvature.Dense, chart: Chart, limits: Limits) -> Array:
+    """The steps at which `runs_away` needs the loss."""
+    steps = model.probes(_rise(model, limits)).clip(-10 * chart.max_step, 10 * chart.max_step)
+    return jnp.concatenate([steps, -steps])
+
+
+def runs_away(model: curvature.Dense, values: Array, limits: Limits) -> Array:
     """Whether the gradient vanished only because the loss flattens out towards infinity.
 
     A standard error away from a minimum, the loss rises on both sides; here on only one.
     """
-    rise = jnp.maximum(0.5 / count, 100 * value_noise(model.value))
-    steps = model.probes(rise).clip(-10 * chart.max_step, 10 * chart.max_step)
-    values = lax.map(lambda step: loss(chart.move(step)), jnp.concatenate([steps, -steps]))
+    rise = _rise(model, limits)
     rises = jnp.nan_to_num(values - model.value, nan=jnp.inf).reshape(2, -1) / rise
     flat = model.decrement**2 <= 1e-3 * rise
     return flat & jnp.any((rises.min(0) <= 0.01) & (rises.max(0) >= 2))
+
+
+def _rise(model: curvature.Dense, limits: Limits) -> Array:
+    return jnp.maximum(0.5 / limits.observations, 100 * value_noise(model.value))

@@ -96,16 +96,50 @@ def climb(
         give_up: ends the run early, given the run so far and a guess at the gain still to come.
     """
     apply = jax.jit(apply)
+    loop = climber(
+        jax.eval_shape(apply, start), start, limits, accelerate, monotone, project, give_up
+    )
+
+    def advance(state: _State) -> _State:
+        trial = loop.trial(state)
+        return loop.advance(state, trial, apply(trial))
+
+    return lax.while_loop(lambda state: ~state.finished, advance, loop.first).best
+
+
+class Climber(NamedTuple):
+    """`climb` in parts, for a caller that applies the map itself until `state.finished`."""
+
+    first: _State
+    trial: Callable[[_State], Any]
+    """The point at which to apply the map next."""
+    advance: Callable[[_State, Any, Step], _State]
+    """The next state, given that point and the map there. `state.best` is the `Climb` so far."""
+
+
+def climber(
+    shapes: Step,
+    start: Any,
+    limits: Limits,
+    accelerate: bool,
+    monotone: bool,
+    project: Callable[[Any, Any], Any],
+    give_up: Callable[[Climb, Array], Array] | None = None,
+) -> Climber:
     flat_start, unravel = ravel_pytree(start)
 
     def flat(point: Any) -> Array:
         return ravel_pytree(point)[0]
 
-    def advance(state: _State) -> _State:
-        trial, pace, previous = unravel(state.trial), _Pace(*state.pace), state.best.step
+    def next_trial(state: _State) -> Any:
+        trial, plain = unravel(state.trial), _Pace(*state.pace).leap == 0
+        if not accelerate:
+            return trial
+        return trees.where(plain, trial, project(trial, state.best.step.image))
+
+    def advance(state: _State, trial: Any, step: Step) -> _State:
+        pace, previous = _Pace(*state.pace), state.best.step
         plain = pace.leap == 0
-        trial = trees.where(plain, trial, project(trial, previous.image)) if accelerate else trial
-        step = apply(trial)
         sound = jnp.isfinite(step.value + step.change.sum())
         fell = step.value < previous.value - value_noise(step.value) / 4
         accept = sound & (~fell | (plain & monotone))
@@ -136,7 +170,7 @@ def climb(
         offset = (1 - back) * step.change + share * offset
         return _State(best, image + move, offset, secants, jnp.stack(pace), finished)
 
-    blank, none = trees.zeros_like(jax.eval_shape(apply, start)), jnp.int32(0)
+    blank, none = trees.zeros_like(shapes), jnp.int32(0)
     secants = _Secants(jnp.zeros_like(flat_start), blank.change, blank.change)
     first = _State(
         Climb(start, blank._replace(image=start, value=blank.value - jnp.inf), none, none - 1),
@@ -146,7 +180,7 @@ def climb(
         jnp.array(_Pace(0, _FIRST_LEAP, 10, 0, 0, -jnp.inf, jnp.inf), blank.value.dtype),  # type: ignore[arg-type]
         jnp.array(False),
     )
-    return lax.while_loop(lambda state: ~state.finished, advance, first).best
+    return Climber(first, next_trial, advance)
 
 
 def _remember(secants: _Secants, new: _Secants, informative: Array) -> _Secants:
