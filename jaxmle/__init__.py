@@ -6,7 +6,6 @@ from jaxmle._analysis.identifiability import diagnose, equivalent, simplify
 from jaxmle._analysis.labelling import align, canonicalize
 from jaxmle._analysis.ratio_tests import bootstrap_likelihood_ratio_test, likelihood_ratio_test
 from jaxmle._analysis.selection import Selection, select
-from jaxmle._analysis.summary import summary
 from jaxmle._analysis.uncertainty import confidence_intervals, parameter_covariance, standard_errors
 from jaxmle._core.censored import Censored
 from jaxmle._core.chart import unconstrain
@@ -48,6 +47,8 @@ from jaxmle._models.regression import Regression
 from jaxmle._models.truncated import Truncated
 from jaxmle._numerics.solve_lagrangian import solve_lagrangian
 from jaxmle._numerics.status import ConvergenceWarning, FitError, Status
+from jaxmle._report.files import load, save
+from jaxmle._report.summary import summary
 
 __all__ = [
     "EM",
@@ -102,10 +103,12 @@ __all__ = [
     "fit",
     "l2",
     "likelihood_ratio_test",
+    "load",
     "log_likelihood",
     "nll",
     "parameter",
     "parameter_covariance",
+    "save",
     "select",
     "simplify",
     "solve_lagrangian",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jaxmle
 
-LAYERS = ["_numerics", "_core", "_families", "_models", "_fitting", "_analysis"]
+LAYERS = ["_numerics", "_core", "_families", "_models", "_fitting", "_analysis", "_report"]
 PACKAGE = Path(jaxmle.__file__).parent
 
 

@@ -52,8 +52,8 @@ class Entries:
     @property
     def names(self) -> tuple[str, ...]:
         """How a user would reach each, such as `components.loc[1]` or `params['slope']`."""
-        leaves = jax.tree.leaves_with_path(self.chart.model, is_leaf=lambda leaf: leaf is None)
-        labels = [jax.tree_util.keystr(leaves[index][0]).lstrip(".") for index in self.chart.free]
+        every = self.chart.model._labels()
+        labels = [every[index] for index in self.chart.free]
         repeated = np.repeat(labels, list(map(len, self._distinct))).tolist()
         return tuple(
             label + (str(list(index)) if index else "")

@@ -11,8 +11,9 @@ from jax import Array, lax
 from jaxmle._analysis import labelling, probes, pruning
 from jaxmle._core import intake, validation
 from jaxmle._core.distribution import Distribution
-from jaxmle._core.node import Slot
+from jaxmle._core.node import Slot, is_known, tally
 from jaxmle._core.rows import Rows
+from jaxmle._core.table import Table, Tabular
 from jaxmle._fitting.problem import pose
 from jaxmle._models.mixture import Mixture
 from jaxmle._models.order import M
@@ -27,7 +28,7 @@ _TWIN_VARIATION = 0.02
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Diagnosis:
+class Diagnosis(Tabular):
     """What keeps a mixture's parameters from being unique. It prints as sentences."""
 
     split: Array
@@ -58,16 +59,29 @@ class Diagnosis:
             )
         return found
 
-    def __repr__(self) -> str:
-        if isinstance(self.empty, jax.core.Tracer) or jnp.ndim(self.empty) != 1:
-            return f"Diagnosis(effective_components={self.effective_components})"
+    def _table(self) -> Table:
+        count = tally(self.effective_components)
+        if not all(map(is_known, jax.tree.leaves(self))):
+            return Table(notes=[f"Diagnosis(effective_components={count})"])
+        if self.empty.ndim > 1:
+            faults = {
+                "a split component": np.any(np.asarray(self.split), (-2, -1)),
+                "an empty component": np.any(np.asarray(self.empty), -1),
+                "switched labels": np.logical_not(self.ordered),
+            }
+            return Table(
+                f"Diagnosis of {self.ordered.size:,} mixtures",
+                ("with", "mixtures"),
+                [(fault, f"{found.sum():,}") for fault, found in faults.items()],
+                [f"Effective components: {count}."],
+            )
         sentences = self.findings() or ["No component is split or empty."]
         if not self.ordered:
             sentences.append(
                 "The labels are switched: the components are not in canonical order. Use "
                 "jaxmle.canonicalize, or jaxmle.align to match another mixture."
             )
-        return "\n".join(sentences)
+        return Table(notes=sentences)
 
 
 def diagnose(mixture: Mixture, x: Any = None, **data: Any) -> Diagnosis:

@@ -15,6 +15,7 @@ from jaxmle._core.chart import Chart
 from jaxmle._core.distribution import Distribution
 from jaxmle._core.likelihood import weighted_sum
 from jaxmle._core.rows import Rows
+from jaxmle._core.table import Table, Tabular
 from jaxmle._fitting import messages
 from jaxmle._fitting.fit import check_request, fit, fit_rows
 from jaxmle._fitting.problem import Settings
@@ -30,7 +31,7 @@ _SWEEPABLE = {*_DATA, "key", "tol", "max_steps", "solver"} - {"labels"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Tabular):
     """The result of `select`."""
 
     fits: list[Fit[Any]]
@@ -57,15 +58,14 @@ class Selection:
             for one, score in zip(self.fits, self.scores, strict=True)
         ]
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
         records = sorted(self.table, key=operator.itemgetter(self.criterion))
-        width = max(len(record["model"]) for record in records)
-        lines = [f"{'model':{width}}  params  log-likelihood  {self.criterion.upper():>12}  status"]
-        for model, params, log_likelihood, score, status in (row.values() for row in records):
-            lines.append(
-                f"{model:{width}}  {params:6}  {log_likelihood:14.2f}  {score:12.2f}  {status}"
-            )
-        return "\n".join(lines)
+        rows = [
+            (model, str(params), f"{log_likelihood:.2f}", f"{score:.2f}", status)
+            for model, params, log_likelihood, score, status in map(dict.values, records)
+        ]
+        header = "model", "params", "log-likelihood", self.criterion.upper(), "status"
+        return Table(header=header, rows=rows)
 
 
 class _Scored(NamedTuple):

@@ -1,7 +1,8 @@
 """Immutable dataclasses that are pytrees, with fields that declare their domains."""
 
 import dataclasses
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -10,6 +11,11 @@ import numpy as np
 
 from jaxmle._core import domains
 from jaxmle._core.domains import Domain
+from jaxmle._core.table import Table, Tabular
+
+_MAX_SHOWN = 36
+"""The most numbers of one array that are written out."""
+_MAX_OUTLINE = 200
 
 
 def parameter(domain: Domain, *, ndim: int | None = None, default: Any = None) -> Any:
@@ -57,7 +63,7 @@ class Slot(NamedTuple):
         return self.is_parameter and self.value is None
 
 
-class Node:
+class Node(Tabular):
     """Subclasses are frozen dataclasses and pytrees. Unflattening skips the constructor.
 
     A field without a declaration is static if it is annotated `int`, `str` or `bool`; else it
@@ -107,10 +113,33 @@ class Node:
                 vars(self)[name] = checked_array(value, *self._declaration(name)[:2], owner)
 
     def __repr__(self) -> str:
-        names = (field.name.lstrip("_") for field in _fields(type(self)) if field.repr)
-        values = ((name, getattr(self, name)) for name in names)
-        shown = (f"{name}={show(value)}" for name, value in values if value is not None)
+        shown = []
+        for field in _fields(type(self)):
+            name, value = field.name.lstrip("_"), getattr(self, field.name)
+            is_default = isinstance(value, str | tuple) and value == field.default
+            if not field.repr or value is None or is_default:
+                continue
+            # The public form of a value is computed, and may be far larger than what is stored.
+            public = is_known(value) and value.size <= _MAX_SHOWN
+            shown.append(f"{name}={show(getattr(self, name) if public else value)}")
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _table(self) -> Table:
+        rows = [
+            (label, "to be estimated" if slot.is_free else show(slot.value))
+            for label, slot in zip(self._labels(), self._slots(), strict=True)
+            if slot.is_free or slot.value is not None
+        ]
+        return Table(self._outline(), ("", "value"), rows)
+
+    def _outline(self) -> str:
+        """The `repr` without any values."""
+        return textwrap.shorten(repr(jax.tree.map(lambda _: None, self)), _MAX_OUTLINE)
+
+    def _labels(self) -> list[str]:
+        """How a user would reach each of `_slots`, also within their own pytrees."""
+        leaves = jax.tree.leaves_with_path(self, is_leaf=lambda leaf: leaf is None)
+        return [jax.tree_util.keystr(path).lstrip(".") for path, _ in leaves]
 
     def _replace(self, **changes: Any) -> Self:
         """A copy with other values, unchecked."""
@@ -168,18 +197,38 @@ def checked_array(value: Any, domain: Domain, ndim: int, owner: str) -> jax.Arra
     return jnp.asarray(float(value) if type(value) in (int, float) else array)
 
 
+def is_known(value: Any) -> bool:
+    """Whether this is an array whose numbers can be read: not traced, and not on other hosts."""
+    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
+        return value.is_fully_addressable or value.is_fully_replicated
+    return isinstance(value, np.ndarray | np.generic)
+
+
 def show(value: Any) -> str:
-    """A short text for a field's value."""
-    if isinstance(value, jax.Array | np.ndarray) and not isinstance(value, jax.core.Tracer):
+    """A short text for a field's value. A large or a traced array is told by its type and shape."""
+    if is_known(value) and (value.size <= _MAX_SHOWN or value.ndim == 1):
         text = np.array2string(
             np.asarray(value),
             separator=", ",
-            threshold=36,
+            threshold=_MAX_SHOWN,
             edgeitems=2,
             formatter={"float_kind": "{:.6g}".format},
         )
         return " ".join(text.split())
+    if isinstance(value, jax.Array | np.ndarray | jax.ShapeDtypeStruct):
+        traced = "traced " if isinstance(value, jax.core.Tracer) else ""
+        return f"{traced}{value.dtype}[{','.join(map(str, value.shape))}]"
     return repr(value)
+
+
+def tally(codes: Any, name: Callable[[int], str] = str) -> str:
+    """A whole number by its name; for a batch, how often each occurs."""
+    if not is_known(codes) or not np.issubdtype(codes.dtype, np.integer):
+        return show(codes)
+    if not codes.ndim:
+        return name(int(codes))
+    counts = zip(*np.unique(codes, return_counts=True), strict=True)
+    return ", ".join(f"{count:,} × {name(int(code))}" for code, count in counts)
 
 
 def _holds_nodes(value: Any) -> bool:

@@ -5,11 +5,11 @@ from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxmle._core.distribution import Distribution
-from jaxmle._core.node import show
+from jaxmle._core.node import is_known, show, tally
+from jaxmle._core.table import Table, Tabular
 from jaxmle._numerics.status import Status, is_converged
 
 Model = TypeVar("Model", bound=Distribution)
@@ -17,7 +17,7 @@ Model = TypeVar("Model", bound=Distribution)
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Fit(Generic[Model]):
+class Fit(Tabular, Generic[Model]):
     """An estimate and how it came about. It is a pytree, and holds no data."""
 
     model: Model
@@ -47,26 +47,56 @@ class Fit(Generic[Model]):
     @property
     def aic(self) -> Array:
         """Akaike's criterion. Lower is better, and a fit without an answer gets +inf."""
-        return _criteria(self.status, self.log_likelihood, self.num_params, self.num_observations)[
-            0
-        ]
+        return self._criteria()[0]
 
     @property
     def bic(self) -> Array:
         """The Bayesian criterion. Lower is better, and a fit without an answer gets +inf."""
-        return _criteria(self.status, self.log_likelihood, self.num_params, self.num_observations)[
-            1
-        ]
+        return self._criteria()[1]
 
     def __repr__(self) -> str:
-        status = show(self.status)
-        if isinstance(self.status, jax.Array | np.ndarray) and not isinstance(
-            self.status, jax.core.Tracer
-        ):
-            codes, counts = np.unique(self.status, return_counts=True)
-            tally = (f"{n} × {Status(code).name}" for code, n in zip(codes, counts, strict=True))
-            status = ", ".join(tally) if self.status.ndim else Status(codes[0]).name
+        status = tally(self.status, _status_name)
         return f"Fit({self.model!r}, log_likelihood={show(self.log_likelihood)}, status={status})"
+
+    def _criteria(self) -> tuple[Array, Array]:
+        return _criteria(self.status, self.log_likelihood, self.num_params, self.num_observations)
+
+    def _table(self) -> Table:
+        held = {slot.path for slot in self.template._slots() if slot.value is not None}
+        rows = [
+            (label, show(slot.value), "held" if slot.path in held else "estimated")
+            for label, slot in zip(self.model._labels(), self.model._slots(), strict=True)
+            if slot.value is not None
+        ]
+        return Table(self._headline(), ("", "value", ""), rows, [self._scores()])
+
+    def _headline(self) -> str:
+        method = "the posterior mode" if self.has_prior else "maximum likelihood"
+        status = tally(self.status, _status_name)
+        if self._is_one_known:
+            count = f"{float(self.num_observations):,.2f}".rstrip("0").rstrip(".")
+            method += f" on {count} observations"
+        return f"{self.template._outline()} by {method}: {status}"
+
+    def _scores(self) -> str:
+        if not self._is_one_known:
+            return f"Log-likelihood {show(self.log_likelihood)}."
+        with jax.ensure_compile_time_eval():
+            aic, bic = self._criteria()
+        return (
+            f"Log-likelihood {self.log_likelihood:.3f}, AIC {aic:.3f}, BIC {bic:.3f}, "
+            f"free parameters {self.num_params}."
+        )
+
+    @property
+    def _is_one_known(self) -> bool:
+        numbers = self.status, self.log_likelihood, self.num_params, self.num_observations
+        return all(is_known(number) and not number.ndim for number in numbers)
+
+
+def _status_name(code: int) -> str:
+    # Arithmetic on a fit's leaves, as by `jax.tree.map`, can make any number of a status.
+    return Status(code).name if code in list(Status) else str(code)
 
 
 @jax.jit

@@ -1,0 +1,1 @@
+"""What leaves the program: summaries, plots and files."""
