@@ -1,27 +1,24 @@
 """The categorical distribution."""
 
 import operator
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._core import domains
-from jaxmle._core.distribution import Distribution, Estimator
 from jaxmle._core.domains import Shape
 from jaxmle._core.node import parameter, static
 from jaxmle._core.rows import Rows
-from jaxmle._families.dirichlet import Dirichlet
-from jaxmle._families.proportions import log_ratio, root_change
+from jaxmle._families.proportions import Die, root_change
 from jaxmle._numerics import special
 
 _MAX_COMPARED = 32
 """Up to this many categories, comparing each row with each of them beats a scatter."""
 
 
-class Categorical(Distribution):
+class Categorical(Die):
     """One roll of a die with faces 0 … K−1. Give `probs` or `num_categories`.
 
     The estimate is each face's share of the rolls, N_k / N.
@@ -31,7 +28,6 @@ class Categorical(Distribution):
     num_categories: int = static(default=None, kw_only=True)
 
     support = domains.count
-    _estimator = Estimator.CLOSED
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,28 +61,13 @@ class Categorical(Distribution):
         deviation = jnp.arange(self.num_categories) - self.mean[..., None]
         return jnp.sum(self.probs * deviation**2, -1)
 
-    def _start(self, rows: Rows) -> Self:
-        counts = self._statistics(rows) / rows.weight.sum() * len(rows) + 0.5
-        return self._fill(probs=counts / counts.sum())
-
     def _statistics(self, rows: Rows) -> Array:
         if self.num_categories <= _MAX_COMPARED:
             return rows.sum(rows.x[:, None] == jnp.arange(self.num_categories))
         return jax.ops.segment_sum(rows.weight, rows.x.astype(int), self.num_categories)
 
-    def _log_ratio(self, anchor: Self, statistics: Array) -> Array:
-        return jnp.sum(log_ratio(statistics, self.probs, anchor.probs))
-
-    def _estimate(self, statistics: Array, template: Self) -> Self:
-        counts = jnp.maximum(statistics, 0)
-        return template._fill(probs=counts / counts.sum())
-
     def _standardized_change(self, other: Self) -> Array:
         return root_change(self.probs, other.probs)
-
-    def _pseudo_statistics(self, prior: Mapping[str, Any]) -> Array | None:
-        dirichlet = prior.get("probs")
-        return dirichlet.concentration - 1 if isinstance(dirichlet, Dirichlet) else None
 
     def _accepts(self, rows: Rows) -> Array:
         return super()._accepts(rows) & (rows.x < self.num_categories)

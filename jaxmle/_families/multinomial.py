@@ -1,24 +1,22 @@
 """The multinomial distribution."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._core import domains
-from jaxmle._core.distribution import Distribution, Estimator
 from jaxmle._core.domains import Shape
 from jaxmle._core.node import constant, parameter
 from jaxmle._core.rows import Rows
 from jaxmle._families import draws, outcomes
-from jaxmle._families.dirichlet import Dirichlet, tail_sums
-from jaxmle._families.proportions import log_ratio, root_change
+from jaxmle._families.dirichlet import tail_sums
+from jaxmle._families.proportions import Die, root_change
 from jaxmle._numerics import special
 
 
-class Multinomial(Distribution):
+class Multinomial(Die):
     """How often each face comes up in `total_count` rolls of a die with probabilities `probs`.
 
     `total_count` is never estimated, and may have an entry for each row. The estimate of `probs`
@@ -30,7 +28,6 @@ class Multinomial(Distribution):
 
     event_ndim = 1
     support = domains.count
-    _estimator = Estimator.CLOSED
 
     def log_prob(self, x: Array) -> Array:
         return _log_mass(x, self.total_count, self.probs)
@@ -54,26 +51,11 @@ class Multinomial(Distribution):
     def variance(self) -> Array:
         return self.mean * (1 - self.probs)
 
-    def _start(self, rows: Rows) -> Self:
-        counts = rows.mean(rows.x) * len(rows) + 0.5
-        return self._fill(probs=counts / counts.sum())
-
     def _statistics(self, rows: Rows) -> Array:
         return rows.sum(rows.x)
 
-    def _log_ratio(self, anchor: Self, statistics: Array) -> Array:
-        return jnp.sum(log_ratio(statistics, self.probs, anchor.probs))
-
-    def _estimate(self, statistics: Array, template: Self) -> Self:
-        counts = jnp.maximum(statistics, 0)
-        return template._fill(probs=counts / counts.sum())
-
     def _standardized_change(self, other: Self) -> Array:
         return jnp.sqrt(self.total_count) * root_change(self.probs, other.probs)
-
-    def _pseudo_statistics(self, prior: Mapping[str, Any]) -> Array | None:
-        dirichlet = prior.get("probs")
-        return dirichlet.concentration - 1 if isinstance(dirichlet, Dirichlet) else None
 
     def _accepts(self, rows: Rows) -> Array:
         return super()._accepts(rows) & _adds_up(rows.x, outcomes.trials(self, rows))

@@ -1,7 +1,37 @@
 """Arithmetic on probabilities and rates that stays exact at zero."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
 import jax.numpy as jnp
 from jax import Array
+
+from jaxmle._core.distribution import Distribution, Estimator
+from jaxmle._core.rows import Rows
+from jaxmle._families.dirichlet import Dirichlet
+
+
+class Die(Distribution):
+    """A family whose statistics are a count for each face, and whose `probs` are their shares."""
+
+    if TYPE_CHECKING:
+        probs: Array
+
+    _estimator = Estimator.CLOSED
+
+    def _start(self, rows: Rows) -> Self:
+        return self._estimate(self._statistics(rows) / rows.weight.sum() * len(rows) + 0.5, self)
+
+    def _log_ratio(self, anchor: Self, statistics: Array) -> Array:
+        return jnp.sum(log_ratio(statistics, self.probs, anchor.probs))
+
+    def _estimate(self, statistics: Array, template: Self) -> Self:
+        counts = jnp.maximum(statistics, 0)
+        return template._fill(probs=counts / counts.sum())
+
+    def _pseudo_statistics(self, prior: Mapping[str, Any]) -> Array | None:
+        dirichlet = prior.get("probs")
+        return dirichlet.concentration - 1 if isinstance(dirichlet, Dirichlet) else None
 
 
 def proportion(successes: Array, failures: Array) -> Array:
