@@ -19,6 +19,7 @@ from jaxmle._fitting.result import Fit, Model
 from jaxmle._models.mixture import Mixture
 from jaxmle._numerics import trees
 from jaxmle._numerics.programs import program
+from jaxmle._numerics.progress import Counter
 from jaxmle._numerics.status import Status
 
 _TOLERANCE = 0.01
@@ -32,6 +33,7 @@ def bootstrap(
     num_resamples: int,
     *,
     kind: str = "nonparametric",
+    progress: bool = False,
     **keywords: Any,
 ) -> Fit[Model]:
     """Refits of resampled data, as a `Fit` with a leading axis. Each starts from the estimate.
@@ -44,6 +46,7 @@ def bootstrap(
 
     Args:
         kind: `"nonparametric"` draws rows with replacement; `"parametric"` draws from the model.
+        progress: whether to show a bar, which needs tqdm.
         keywords: the data keywords, `prior=` and `constraints=`, as they were passed to `fit`.
 
     Raises:
@@ -54,7 +57,9 @@ def bootstrap(
     recalled = recall(fit, x, **keywords)
     if kind == "parametric":
         recalled = recalled._replace(rows=resampling.one_row_each(recalled.rows))
-    fits, refusal = _bootstrap(key, recalled, read_count(num_resamples), kind == "parametric")
+    count = read_count(num_resamples)
+    counter = Counter("bootstrap", count, "fit") if progress else None
+    fits, refusal = _bootstrap(key, recalled, count, kind == "parametric", counter)
     raise_if(refusal)
     return fits if recalled.rows.trials is None else with_trials_of(fit.template, fits)
 
@@ -65,9 +70,9 @@ def read_count(num_resamples: int) -> int:
     return operator.index(num_resamples)
 
 
-@program("count", "parametric")
+@program("count", "parametric", "counter")
 def _bootstrap(
-    key: Array, recalled: Recalled, count: int, parametric: bool
+    key: Array, recalled: Recalled, count: int, parametric: bool, counter: Counter | None
 ) -> tuple[Fit[Any], Array]:
     recalled = jax.lax.stop_gradient(recalled)
     _, template, rows, prior, constraints = recalled
@@ -85,7 +90,7 @@ def _bootstrap(
     with jax.default_matmul_precision("highest"):
         problem, model, refusal = recalled.open()
         align = _aligner(problem, model)
-        fits = resampling.repeat(key, draw, refit, rows, count)
+        fits = resampling.repeat(key, draw, refit, rows, count, counter)
         moved = _has_moved(problem, model, trees.take(fits.model, 0))
     refusal = first_of(refusal, {Refusal.NOT_STATIONARY: moved})
     fits = trees.take(fits, slice(1, None))

@@ -1,5 +1,6 @@
 """New data sets of the same shape as the rows: reweighted, or drawn from a model."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,8 @@ from jax import Array, lax
 
 from jaxmle._core.rows import Rows
 from jaxmle._families import draws
+from jaxmle._numerics import meshes
+from jaxmle._numerics.progress import Counter
 
 _MAX_SCALED_ROWS = 2**12
 _MAX_ELEMENTS = 2**24
@@ -18,9 +21,17 @@ _MAX_ELEMENTS = 2**24
 
 
 def repeat(
-    key: Array, draw: Callable[[Array], Rows], fit: Callable[[Rows], Any], rows: Rows, count: int
+    key: Array,
+    draw: Callable[[Array], Rows],
+    fit: Callable[[Rows], Any],
+    rows: Rows,
+    count: int,
+    counter: Counter | None = None,
 ) -> Any:
-    """`fit` of the rows themselves, then of `count` draws, stacked. Few draws exist at a time."""
+    """`fit` of the rows themselves, then of `count` draws, stacked. Few draws exist at a time.
+
+    The devices of a mesh share out the draws, unless they share the rows of a large table.
+    """
     if rows.weight is None:
         rows = rows.replace(weight=jnp.ones(len(rows), rows.dtype))
 
@@ -31,13 +42,19 @@ def repeat(
         def choose(old: Array, new: Array) -> Array:
             return old if old is new else jnp.where(index == 0, old, new)
 
-        return fit(jax.tree.map(choose, rows, drawn))
+        result = fit(jax.tree.map(choose, rows, drawn))
+        if counter is not None:
+            counter.add((index > 0) & (index <= count))
+        return result
 
+    size = sum(leaf.size for leaf in jax.tree.leaves(rows))
+    devices = meshes.num_devices() if rows.shards == 1 or size <= meshes.MAX_COPIED_SIZE else 1
+    each = math.ceil((count + 1) / devices)
     # Lanes all wait for the slowest, which only pays where there are cores to spare.
-    size = 8 * sum(leaf.size for leaf in jax.tree.leaves(rows))
-    lanes = 1 if jax.default_backend() == "cpu" else min(max(_MAX_ELEMENTS // size, 1), count + 1)
-    indices = jnp.arange(math.ceil((count + 1) / lanes) * lanes)
-    results = lax.map(one, indices, batch_size=None if lanes == 1 else lanes)
+    lanes = 1 if jax.default_backend() == "cpu" else min(max(_MAX_ELEMENTS // (8 * size), 1), each)
+    indices = jnp.arange(math.ceil(each / lanes) * lanes * devices)
+    in_turn = functools.partial(lax.map, one, batch_size=None if lanes == 1 else lanes)
+    results = in_turn(indices) if devices == 1 else meshes.share_out(in_turn, indices)
     return jax.tree.map(lambda leaf: leaf[: count + 1], results)
 
 
@@ -75,7 +92,9 @@ def one_row_each(rows: Rows) -> Rows:
             'that are not traced. Close over them, or use bootstrap with kind="nonparametric".'
         )
     index = np.repeat(np.arange(len(rows)), np.asarray(weight, int))
-    return rows.replace(weight=None).take(index)
+    if rows.shards > 1 and not isinstance(rows.x, jax.core.Tracer):
+        rows = jax.device_get(rows)
+    return rows.replace(weight=None, shards=1).take(index)
 
 
 def simulated(key: Array, model: Any, rows: Rows) -> Rows:
@@ -92,7 +111,7 @@ def simulated(key: Array, model: Any, rows: Rows) -> Rows:
             drawn = _draw(key, model._with_values(values), row.take(None))
             return jax.tree.map(lambda leaf: leaf[0], drawn)
 
-        x, labels = jax.vmap(of_row)(jax.random.split(key, len(rows)), rows)
+        x, labels = jax.vmap(of_row)(jax.random.split(key, len(rows)), rows.replace(shards=1))
     if labels is not None:
         rows = rows.replace(labels=jnp.where(rows.labels < 0, rows.labels, labels))
     return rows.replace(x=jnp.where(jnp.isnan(rows.x), jnp.nan, x).astype(rows.dtype))

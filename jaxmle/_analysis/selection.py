@@ -23,6 +23,7 @@ from jaxmle._fitting.result import Fit
 from jaxmle._fitting.solvers import EM
 from jaxmle._models.mixture import Mixture
 from jaxmle._numerics import trees
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import FitError, Status
 
 _CRITERIA = ("bic", "aic", "icl")
@@ -157,7 +158,7 @@ def _without_idle(result: Fit[Any], template: Mixture) -> Fit[Any]:
     return dataclasses.replace(result, model=model, template=template, num_params=count)
 
 
-@jax.jit
+@program()
 def _misclassification(mixture: Mixture, rows: Rows) -> Array:
     def of_block(block: Rows) -> Array:
         return -2 * weighted_sum(block.weight, jnp.log(prepared._posterior(block)[1].max(0)))

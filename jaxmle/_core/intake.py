@@ -1,5 +1,6 @@
 """From a call's arguments to `Rows`. Faults of shape and type are raised here."""
 
+import operator
 from typing import Any
 
 import jax
@@ -10,12 +11,22 @@ from jaxmle._core import arrays
 from jaxmle._core.censored import Censored
 from jaxmle._core.distribution import Distribution
 from jaxmle._core.rows import Rows
+from jaxmle._numerics import meshes
 
 _MIN_PADDED_ROWS = 64
 _MAX_PADDED_ELEMENTS = 2**16
 
 
-def read(
+def read(model: Distribution, x: Any, **data: Any) -> tuple[Any, Rows]:
+    """Check the data's shapes against the model, and bring them to one floating-point type."""
+    model, rows = read_shapes(model, x, **data)
+    # The largest array decides, as it is the one that must stay where it is.
+    shards = meshes.num_shards(max(jax.tree.leaves(rows), key=operator.attrgetter("size")))
+    rows = as_floats(rows, model._is_opaque)
+    return model, rows if shards == 1 else rows.replace(shards=shards)
+
+
+def read_shapes(
     model: Distribution,
     x: Any,
     *,
@@ -25,7 +36,7 @@ def read(
     labels: Any = None,
     missing: str = "raise",
 ) -> tuple[Any, Rows]:
-    """Check the data's shapes against the model, and bring them to one floating-point type.
+    """`read`, leaving the types as they are.
 
     A model's constant that has an entry for each row moves from the model into the rows.
     """
@@ -54,7 +65,7 @@ def read(
             f"This {type(model).__name__} is a batch of shape {model._batch_shape}. Use jax.vmap "
             "for many separate models, or Independent for one model of several columns."
         )
-    return model, _as_floats(rows, model._is_opaque)
+    return model, rows
 
 
 def pad(rows: Rows) -> Rows:
@@ -140,7 +151,7 @@ def _check_keywords(model: Distribution, rows: Rows) -> None:
         raise ValueError("A Regression needs covariates=, with one row per observation.")
 
 
-def _as_floats(rows: Rows, keep_integers: bool) -> Rows:
+def as_floats(rows: Rows, keep_integers: bool) -> Rows:
     dtype = arrays.float_dtype(*jax.tree.leaves((rows.x, rows.bounds, rows.covariates)))
 
     def convert(name: str, tree: Any) -> Any:

@@ -12,7 +12,8 @@ from jaxmle._core import intake, validation
 from jaxmle._core.distribution import Distribution
 from jaxmle._core.guards import require_complete
 from jaxmle._core.rows import Rows
-from jaxmle._numerics import blocks, trees
+from jaxmle._numerics import blocks, meshes, trees
+from jaxmle._numerics.programs import program
 
 _HARMLESS_LOG_PROB = 1e8
 """Beyond this, a row of zero weight could overflow a derivative."""
@@ -46,8 +47,7 @@ def log_likelihood(
     value, faulty = _log_likelihood(model, intake.pad(rows))
     if not isinstance(faulty, jax.core.Tracer) and faulty:
         model, rows = lax.stop_gradient((model, rows))
-        rows = validation.settle(model, rows)
-        if not validation.take_census(model, rows).valid:
+        if not _is_valid(model, rows):
             raise ValueError(validation.explain_invalid(model, rows))
     return value
 
@@ -74,7 +74,13 @@ def total_log_likelihood(model: Distribution, rows: Rows) -> Array:
     return _total_by_blocks(model, rows)
 
 
+@program()
+def _is_valid(model: Distribution, rows: Rows) -> Array:
+    return validation.take_census(model, validation.settle(model, rows)).valid
+
+
 @jax.jit
+@meshes.with_auto_axes
 def _log_likelihood(model: Distribution, rows: Rows) -> tuple[Array, Array]:
     with jax.default_matmul_precision("highest"):
         rows = validation.settle(model, rows)

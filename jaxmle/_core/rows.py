@@ -1,6 +1,7 @@
 """Observations with everything that belongs to each row, and the two ways to read them.
 
 Solvers see data only through `Rows.total`, a blocked sum, and `Rows.sample`, a small subset.
+Sharded rows are read as a stack of tables, one to a device, so that only sums and samples move.
 """
 
 import dataclasses
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmle._numerics import blocks, trees
+from jaxmle._numerics import blocks, shards, trees
 
 
 @jax.tree_util.register_dataclass
@@ -38,6 +39,8 @@ class Rows:
     """Whether NaN in `x` is a missing cell, to be integrated out."""
     differentiable: bool = dataclasses.field(default=False, metadata={"static": True})
     """Whether sums will be differentiated in the data, which needs a copy of them."""
+    shards: int = dataclasses.field(default=1, metadata={"static": True})
+    """Into how many equal parts devices may have split the rows. A block or a sample is whole."""
 
     def __len__(self) -> int:
         return blocks.num_rows(self)
@@ -55,7 +58,16 @@ class Rows:
         return dataclasses.replace(self, **changes)
 
     def take(self, index: Any) -> Self:
-        return trees.take(self, index)
+        if self.shards == 1:
+            return trees.take(self, index)
+        index = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
+        return shards.take(self._stacked(), *divmod(index, len(self) // self.shards))
+
+    def best(self, score: Array) -> Self:
+        """The first row with the greatest score."""
+        if self.shards == 1:
+            return self.take(jnp.argmax(score))
+        return shards.best(self._stacked(), score.reshape(self.shards, -1))
 
     def restrict(self, keep: Array) -> Self:
         """A block or a sample without the rows that are not kept, whatever they hold."""
@@ -68,7 +80,7 @@ class Rows:
 
     def mean(self, values: Array) -> Array:
         """The weighted mean; exact for constant values, and accurate at any offset."""
-        pivot = values[jnp.argmax(self.weight)]
+        pivot = Rows(values, shards=self.shards).best(self.weight).x
         return pivot + self.sum(values - pivot) / self.weight.sum()
 
     def total(
@@ -94,12 +106,16 @@ class Rows:
                 block = clean(block)
             return term(block.replace(weight=jnp.where(fresh, block.weight, 0)))
 
-        if self.differentiable:
-            return blocks.sum_copied_blocks(weighted_term, self, size)
-        return blocks.sum_blocks(weighted_term, self, size)
+        sum_blocks = blocks.sum_copied_blocks if self.differentiable else blocks.sum_blocks
+        if self.shards == 1:
+            return sum_blocks(weighted_term, self, size)
+        sums = jax.vmap(lambda part: sum_blocks(weighted_term, part, size))(self._stacked())
+        return shards.add_up(sums)
 
     def map(self, function: Callable[[Self], Any], width: int = 1) -> Any:
         """`function(block)`, which has an entry for each row, for all the rows as they are."""
+        if self.shards > 1:
+            return shards.join(jax.vmap(lambda part: part.map(function, width))(self._stacked()))
         return blocks.map_blocks(function, self, blocks.block_size(width))
 
     def sample(self, size: int, importance: Array | None = None) -> Self:
@@ -114,35 +130,60 @@ class Rows:
             )
             return drawn.replace(x=drawn.x[0], weight=drawn.weight / drawn.x[1])
         if len(self) <= size:
+            rows = clean(self if self.shards == 1 else self.take(slice(None)))
             # XLA would spend seconds folding sums of constant weights.
-            return (rows := clean(self)).replace(weight=jax.lax.optimization_barrier(rows.weight))
+            return rows.replace(weight=jax.lax.optimization_barrier(rows.weight))
         total: Any
         if self.weight is None:
-            total, index = len(self), (_strata(size) * len(self)).astype(int)
+            total, rows = len(self), self.take((_strata(size) * len(self)).astype(int))
         else:
-            cumulative = jnp.cumsum(self.weight)
-            total = cumulative[-1]
-            index = jnp.searchsorted(cumulative, _strata(size).astype(total.dtype) * total, "right")
+            total, at_levels = self.by_weight()
+            rows = at_levels(_strata(size).astype(total.dtype) * total)
         weight = jax.lax.optimization_barrier(jnp.full(size, total / size, self.dtype))
-        return clean(self.take(index)).replace(weight=weight)
+        return clean(rows).replace(weight=weight)
+
+    def pool(self, size: int) -> Self:
+        """A `sample` too large to move: each device draws from its own rows, and keeps them."""
+        if self.shards == 1:
+            return self.sample(size)
+        if len(self) <= size:
+            return self._cleaner()(self)
+        drawn = jax.vmap(lambda part: part.sample(-(-size // self.shards)))(self._stacked())
+        pool = shards.join(drawn).replace(shards=self.shards)
+        return pool._cleaner()(pool)
+
+    def by_weight(self) -> tuple[Array, Callable[[Array], Self]]:
+        """The total weight, and what finds the rows at which the running total passes levels."""
+        weight = jnp.ones(len(self), self.dtype) if self.weight is None else self.weight
+        if self.shards > 1:
+            return shards.by_weight(self._stacked(), weight.reshape(self.shards, -1))
+        running = jnp.cumsum(weight)
+        return running[-1], lambda levels: self.take(jnp.searchsorted(running, levels, "right"))
 
     def extremes(self) -> Self:
         """The two rows with the least and the greatest `x`, a vector, at zero weight."""
         x = self.x if self.weight is None else jnp.where(self.weight > 0, self.x, jnp.nan)
-        rows = self.take(jnp.stack([jnp.nanargmin(x), jnp.nanargmax(x)]))
+        if self.shards == 1:
+            rows = self.take(jnp.stack([jnp.nanargmin(x), jnp.nanargmax(x)]))
+        else:
+            rows = jax.vmap(self.best)(jnp.where(jnp.isnan(x), -jnp.inf, jnp.stack([-x, x])))
         return rows.replace(weight=jnp.zeros(2, self.dtype))
+
+    def _stacked(self) -> Self:
+        return shards.split(self.replace(shards=1), self.shards)
 
     def _cleaner(self, valid: Array | None = None) -> Callable[[Self], Self]:
         """What gives a block its weights, and hides whatever rows of zero weight hold."""
         if self.weight is None:
             return lambda block: block.replace(weight=jnp.ones(len(block), self.dtype))
         valid = self.weight > 0 if valid is None else valid
-        filler = jax.lax.stop_gradient(self.take(jnp.argmax(valid)))
+        filler = jax.lax.stop_gradient(self.best(valid))
 
         def clean(block: Self) -> Self:
             hidden = block.weight == 0
             fill = jax.vmap(jnp.where, in_axes=(0, None, 0))
-            filled = jax.tree.map(functools.partial(fill, hidden), filler, block)
+            like = filler.replace(shards=block.shards)
+            filled = jax.tree.map(functools.partial(fill, hidden), like, block)
             return filled.replace(weight=block.weight)
 
         return clean

@@ -1,5 +1,7 @@
 """Faults of value in the data: a verdict in traced code, and a message outside it."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,7 +12,13 @@ from jax import Array
 from jaxmle._core.distribution import Distribution
 from jaxmle._core.node import show
 from jaxmle._core.rows import Rows
-from jaxmle._numerics import trees
+from jaxmle._numerics import meshes, trees
+from jaxmle._numerics.programs import program
+
+NO_WEIGHT = (
+    "The rows have no finite, positive total weight. Give at least one row that is not missing a "
+    "positive sample_weight."
+)
 
 
 class Census(NamedTuple):
@@ -34,6 +42,9 @@ class Census(NamedTuple):
 
 def settle(model: Distribution, rows: Rows) -> Rows:
     """Give censored rows a point of their interval, and rows with nothing observed no weight."""
+    if rows.shards > 1:
+        # Inside a `shard_map`, fewer devices share the rows than did outside it.
+        rows = rows.replace(shards=math.gcd(rows.shards, meshes.num_devices()))
     if rows.bounds is not None:
         (lower, upper), (low, high) = rows.bounds, model._bounds
         start, end = jnp.maximum(lower, low), jnp.minimum(upper, high)
@@ -43,8 +54,8 @@ def settle(model: Distribution, rows: Rows) -> Rows:
         # An interval that covers the whole support has no point of its own, and borrows one.
         blank = (lower <= low) & (upper >= high) & (lower < upper)
         lender = ~blank if rows.weight is None else ~blank & (rows.weight > 0)
-        origin = model.support.origin(point[0])
-        borrowed = jnp.where(lender.any(), point[jnp.argmax(lender)], origin)
+        lent = Rows(point, shards=rows.shards).best(lender).x
+        borrowed = jnp.where(lender.any(), lent, model.support.origin(lent))
         rows = rows.replace(x=jnp.where(lower == upper, lower, jnp.where(blank, borrowed, point)))
     if rows.marginalize:
         gaps = jnp.stack([_by_row(jnp.isnan(leaf)).all(-1) for leaf in jax.tree.leaves(rows.x)])
@@ -55,7 +66,7 @@ def settle(model: Distribution, rows: Rows) -> Rows:
 
 
 def take_census(model: Distribution, rows: Rows) -> Census:
-    first = rows.take(0 if rows.weight is None else jnp.argmax(rows.weight > 0))
+    first = first_row(rows)
 
     def count(block: Rows) -> Census:
         pairs = zip(jax.tree.leaves(block.x), jax.tree.leaves(first.x), strict=True)
@@ -66,19 +77,36 @@ def take_census(model: Distribution, rows: Rows) -> Census:
     return rows.total(count)
 
 
-def explain_invalid(model: Distribution, rows: Rows) -> str:
-    """The first bad row of concrete data, and the remedy."""
+def first_row(rows: Rows) -> Rows:
+    """The first that has weight."""
+    return rows.take(0) if rows.weight is None else rows.best(rows.weight > 0)
+
+
+def explain_invalid(
+    model: Distribution, rows: Rows, name: Callable[[int], str] | None = None
+) -> str:
+    """The first bad row of concrete data, and the remedy. Every host gets the same words.
+
+    Args:
+        name: what to call the row with an index, if the rows are only a part of the data.
+    """
+    count, index, row = jax.device_get(_first_invalid(model, rows))
+    if not count:
+        return NO_WEIGHT
+    if name is not None:
+        return _explain_row(jax.device_get(model), row, name(int(index)))
+    others = f" {count - 1:,} later rows are invalid too." if count > 1 else ""
+    return _explain_row(jax.device_get(model), row, f"row {index}") + others
+
+
+@program()
+def _first_invalid(model: Distribution, rows: Rows) -> tuple[Array, Array, Rows]:
+    rows = settle(model, rows)
     if rows.weight is None:
-        rows = rows.replace(weight=np.ones(len(rows), rows.dtype))
-    invalid = np.asarray(_invalid(model, rows))
-    if not invalid.any():
-        return (
-            "The rows have no finite, positive total weight. Give at least one row that is not "
-            "missing a positive sample_weight."
-        )
-    index = int(np.argmax(invalid))
-    others = f" {invalid.sum() - 1:,} later rows are invalid too." if invalid.sum() > 1 else ""
-    return _explain_row(model, rows.take(slice(index, index + 1)), f"row {index}") + others
+        rows = rows.replace(weight=jnp.ones(len(rows), rows.dtype))
+    invalid = _invalid(model, rows)
+    index = jnp.where(invalid, jnp.arange(len(rows)), len(rows) - 1).min()
+    return invalid.sum(), index, rows.take(index[None])
 
 
 def _explain_row(model: Distribution, row: Rows, where: str) -> str:

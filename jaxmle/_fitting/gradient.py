@@ -93,14 +93,12 @@ def _descend_on_batches(
     chart, rows = problem.chart(start), problem.rows
     optimizer = optax.with_extra_args_support(solver.optimizer)
     key = jax.random.key(0) if key is None else key
-    weight = jnp.ones(len(rows), rows.dtype) if rows.weight is None else rows.weight
-    cumulative = jnp.cumsum(weight)
+    total, at_levels = rows.by_weight()
     weights = jnp.full(solver.batch_size, problem.census.weight / solver.batch_size)
 
     def step(index: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
         levels = jax.random.uniform(jax.random.fold_in(key, index), weights.shape, rows.dtype)
-        chosen = jnp.searchsorted(cumulative, levels * cumulative[-1], "right")
-        batch = rows.take(chosen).replace(weight=weights)
+        batch = at_levels(levels * total).replace(weight=weights)
 
         def loss(point: Array) -> Array:
             model = chart.move(point)

@@ -3,6 +3,8 @@
 import warnings
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -10,6 +12,7 @@ from jaxmle._core import validation
 from jaxmle._core.rows import Rows
 from jaxmle._fitting.result import Fit
 from jaxmle._models.mixture import Mixture
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import ConvergenceWarning, FitError, Status
 
 _PRIOR = "prior=jaxmle.NormalInverseWishart.from_data(x)"
@@ -22,13 +25,21 @@ def report(fit: Fit[Any], rows: Rows, *, constrained: bool, started: bool) -> No
         warn_if_unfinished(fit, stacklevel=4)
         return
     fit, rows = lax.stop_gradient((fit, rows))
-    rows = validation.settle(fit.template, rows)
     if status == Status.INVALID_DATA:
         raise ValueError(validation.explain_invalid(fit.template, rows))
     if status == Status.DEGENERATE:
-        cause = explain_degenerate(fit, rows.sample(_INSPECTED_ROWS))
+        cause = explain_degenerate(*_on_one_device((fit, _inspect(fit.template, rows))))
         raise FitError(f"{type(fit.model).__name__} has no finite maximum on these data. {cause}")
     raise FitError(_explain_failure(fit, constrained, started))
+
+
+@program()
+def _inspect(template: Any, rows: Rows) -> Rows:
+    return validation.settle(template, rows).sample(_INSPECTED_ROWS)
+
+
+def _on_one_device(tree: Any) -> Any:
+    return jax.tree.map(jnp.asarray, jax.device_get(tree))
 
 
 def warn_if_unfinished(fit: Fit[Any], stacklevel: int = 3) -> None:

@@ -27,7 +27,7 @@ def component_size(problem: Problem) -> int:
 
 def enriched(problem: Problem, mixture: Any, size: int) -> Rows:
     """A weighted sample with more than their share of small components and poorly fitted rows."""
-    pool, mixture = problem.rows.sample(max(_POOL_SIZE, 2 * size)), mixture._prepared()
+    pool, mixture = problem.rows.pool(max(_POOL_SIZE, 2 * size)), mixture._prepared()
 
     def assess(block: Rows) -> tuple[jax.Array, jax.Array]:
         log_probs, shares = mixture._posterior(block)

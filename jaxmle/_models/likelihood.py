@@ -14,7 +14,7 @@ from jaxmle._core.distribution import Distribution
 from jaxmle._core.guards import require_complete
 from jaxmle._core.node import Slot, checked_array, show
 from jaxmle._core.rows import Rows
-from jaxmle._numerics import trees
+from jaxmle._numerics import meshes, trees
 
 
 class Likelihood(Distribution):
@@ -142,6 +142,7 @@ class _Shown(str):
 
 
 @jax.jit
+@meshes.row_by_row
 def _log_probs(model: Likelihood, rows: Rows) -> Array:
     with jax.default_matmul_precision("highest"):
         return rows.map(trees.cast(model, rows.dtype)._log_probs, model._row_width(rows))

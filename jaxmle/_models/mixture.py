@@ -16,7 +16,7 @@ from jaxmle._core.node import Slot, checked_array, parameter, static
 from jaxmle._core.rows import Rows
 from jaxmle._families.categorical import Categorical
 from jaxmle._models.composite import Composite, as_components, with_leading_axis
-from jaxmle._numerics import trees
+from jaxmle._numerics import meshes, trees
 
 
 class Mixture(Composite):
@@ -260,6 +260,7 @@ def mask_by_labels(log_probs: Array, labels: Array | None) -> Array:
 
 
 @jax.jit
+@meshes.row_by_row
 def _responsibilities(model: Mixture, rows: Rows) -> Array:
     def of_block(block: Rows) -> Array:
         log_probs, shares = prepared._posterior(block)

@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 import jax
 
+from jaxmle._numerics.meshes import across_devices
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_PROGRAMS = 40
@@ -37,5 +39,15 @@ def program(*static: str) -> Callable[[F], F]:
 
 @functools.lru_cache(MAX_PROGRAMS)
 def _jitted(function: Callable[..., Any], static: tuple[int, ...], key: Hashable) -> Any:
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        fixed, count = {index: arguments[index] for index in static}, len(arguments)
+
+        def of_traced(*traced: Any) -> Any:
+            rest = iter(traced)
+            return function(*(fixed[i] if i in fixed else next(rest) for i in range(count)))
+
+        return across_devices(of_traced)(*(a for i, a in enumerate(arguments) if i not in fixed))
+
     # JAX keeps what it compiles for as long as the function lives, so each entry gets its own.
-    return jax.jit(functools.wraps(function)(lambda *a: function(*a)), static_argnums=static)
+    return jax.jit(call, static_argnums=static)

@@ -1,12 +1,51 @@
 """Progress bars. tqdm is optional, and is imported only when a bar is asked for."""
 
+import dataclasses
+import threading
 from typing import Any
+
+import jax
+from jax import Array
 
 
 def bar(description: str, total: int | None = None, unit: str = "it", **options: Any) -> Any:
     """A tqdm bar for a terminal or a notebook. Use it as a context manager."""
+    return _tqdm()(desc=description, total=total, unit=unit, **options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Counter:
+    """A bar for compiled code, open from the first count to the last."""
+
+    description: str
+    total: int
+    unit: str
+
+    def __post_init__(self) -> None:
+        _tqdm()
+
+    def add(self, count: Array) -> None:
+        jax.debug.callback(self._show, count)
+
+    def _show(self, count: Array) -> None:
+        if not count:
+            return
+        # Devices call back from their own threads.
+        with _lock:
+            if self not in _open_bars:
+                _open_bars[self] = bar(self.description, self.total, self.unit)
+            _open_bars[self].update(int(count))
+            if _open_bars[self].n >= self.total:
+                _open_bars.pop(self).close()
+
+
+_lock = threading.Lock()
+_open_bars: dict[Counter, Any] = {}
+
+
+def _tqdm() -> Any:
     try:
         from tqdm.auto import tqdm
     except ImportError as error:
         raise ImportError('progress=True needs tqdm: pip install "jaxmle[progress]".') from error
-    return tqdm(desc=description, total=total, unit=unit, **options)
+    return tqdm
