@@ -39,6 +39,7 @@ from jaxmle._fitting.fit import fit
 from jaxmle._fitting.priors import l2
 from jaxmle._fitting.result import Fit
 from jaxmle._fitting.solvers import EM, Lagrangian, Minibatch, Newton
+from jaxmle._fitting.streaming.fit_stream import fit_stream
 from jaxmle._models.gaussian_mixture import GaussianMixture
 from jaxmle._models.independent import Independent
 from jaxmle._models.likelihood import Likelihood
@@ -101,6 +102,7 @@ __all__ = [
     "domains",
     "equivalent",
     "fit",
+    "fit_stream",
     "l2",
     "likelihood_ratio_test",
     "load",

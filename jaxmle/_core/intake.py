@@ -73,8 +73,13 @@ def pad(rows: Rows) -> Rows:
     leaves = jax.tree.leaves(rows)
     if sum(leaf.size for leaf in leaves) > _MAX_PADDED_ELEMENTS or not all(map(_local, leaves)):
         return rows
+    return pad_to(rows)
+
+
+def pad_to(rows: Rows, size: int | None = None) -> Rows:
+    """On the host, to `size` rows or else to a power of two."""
     length = len(rows)
-    size = max(_MIN_PADDED_ROWS, 1 << (length - 1).bit_length())
+    size = size or max(_MIN_PADDED_ROWS, 1 << (length - 1).bit_length())
 
     def extend(leaf: Any) -> np.ndarray:
         padded = np.zeros((size, *leaf.shape[1:]), leaf.dtype)
@@ -151,8 +156,9 @@ def _check_keywords(model: Distribution, rows: Rows) -> None:
         raise ValueError("A Regression needs covariates=, with one row per observation.")
 
 
-def as_floats(rows: Rows, keep_integers: bool) -> Rows:
-    dtype = arrays.float_dtype(*jax.tree.leaves((rows.x, rows.bounds, rows.covariates)))
+def as_floats(rows: Rows, keep_integers: bool, dtype: Any = None) -> Rows:
+    if dtype is None:
+        dtype = arrays.float_dtype(*jax.tree.leaves((rows.x, rows.bounds, rows.covariates)))
 
     def convert(name: str, tree: Any) -> Any:
         def one(leaf: Any) -> Any:

@@ -30,6 +30,7 @@ from jaxmle._fitting.result import Fit, Model
 from jaxmle._fitting.solvers import EM, Lagrangian, Minibatch, Newton, Solver
 from jaxmle._models import order
 from jaxmle._models.mixture import Mixture
+from jaxmle._numerics.fixed_point import Climb
 from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import Status, is_converged
 
@@ -136,49 +137,67 @@ def fit_rows(
         if settings.start is not None:
             require_complete(settings.start)
             settings = settings._replace(start=frozen.adopt(settings.start))
-        outcome = _solve(frozen, solver, settings)
-        status = finish.final_status(frozen, outcome)
-        model = outcome.model
-        if settings.start is None and constraints is None:
-            model = finish.in_canonical_order(frozen, model)
-        num_params = constrained.num_free(frozen, model)
+        reorder = settings.start is None and constraints is None
+        known = as_fit(template, frozen, _solve(frozen, solver, settings), reorder)
+    names = derivatives.Estimates._fields
+    estimates = lax.stop_gradient(derivatives.Estimates(*(getattr(known, n) for n in names)))
+    estimates = derivatives.attach(estimates, problem, is_converged(known.status))
+    return dataclasses.replace(known, **estimates._asdict())
+
+
+def as_fit(
+    template: Model,
+    problem: Problem,
+    outcome: Outcome,
+    reorder: bool,
+    unidentified: Array | None = None,
+) -> Fit[Model]:
+    """Judge a solver's outcome, and with `reorder` put a mixture's components in order."""
+    status = finish.final_status(problem, outcome, unidentified)
+    model = finish.in_canonical_order(problem, outcome.model) if reorder else outcome.model
+    counts = outcome.num_steps, constrained.num_free(problem, model), problem.census.weight
 
     def unless_invalid(value: Array) -> Array:
         return jnp.where(status == Status.INVALID_DATA, jnp.nan, value)
 
-    model = frozen.chart(model).map(lambda slot: unless_invalid(slot.value))
-    values = jax.tree.map(unless_invalid, (outcome.log_likelihood, outcome.multipliers))
-    known = lax.stop_gradient(
-        derivatives.Estimates(model, values[0], problem.census.weight, values[1])
-    )
-    model, log_likelihood, weight, multipliers = derivatives.attach(
-        known, problem, is_converged(status)
-    )
-    counts = outcome.num_steps, num_params, weight
-    return Fit(model, template, log_likelihood, status, *counts, multipliers, prior is not None)
+    model = problem.chart(model).map(lambda slot: unless_invalid(slot.value))
+    value, multipliers = jax.tree.map(unless_invalid, (outcome.log_likelihood, outcome.multipliers))
+    return Fit(model, template, value, status, *counts, multipliers, problem.prior is not None)
+
+
+def best_estimator(problem: Problem) -> Estimator:
+    """What the model offers for these rows and this prior. `ITERATED` calls for EM."""
+    template = problem.template
+    if isinstance(template, Mixture):
+        return Estimator.ITERATED
+    estimator = template._estimator_for(problem.rows)
+    if estimator is Estimator.NONE or problem.prior is None:
+        return estimator
+    own = passes.choose(template, problem.rows)
+    conjugate = passes.with_prior(own, jax.eval_shape(problem.start), problem.prior) is own
+    return estimator if conjugate else Estimator.NONE
+
+
+def outcome_of(run: Climb) -> Outcome:
+    status = jnp.where(jnp.isfinite(run.step.value), run.status, Status.FAILED)
+    log_likelihood = jnp.where(status == Status.FAILED, -jnp.inf, run.step.extra)
+    return Outcome(run.point, log_likelihood, status, run.num_steps)
 
 
 def _solve(problem: Problem, solver: Solver | None, settings: Settings) -> Outcome:
-    template, start = problem.template, settings.start
-    mixture = isinstance(template, Mixture)
+    start, mixture = settings.start, isinstance(problem.template, Mixture)
     if solver is None and problem.constraints is None:
-        estimator = template._estimator_for(problem.rows)
-        if estimator is Estimator.CLOSED or (estimator is Estimator.ITERATED and not mixture):
-            anchor, own = problem.start(), passes.choose(template, problem.rows)
-            if passes.with_prior(own, anchor, problem.prior) is own:
-                if estimator is Estimator.CLOSED:
-                    return closed_form.solve(problem, anchor)
-                solver = EM()
-        solver = EM() if mixture else solver
+        estimator = best_estimator(problem)
+        if estimator is Estimator.CLOSED:
+            return closed_form.solve(problem, problem.start())
+        solver = EM() if estimator is Estimator.ITERATED else None
     if start is None and mixture and isinstance(solver, EM):
         return finish.snap_to_edges(problem, search.solve(problem, solver, settings))
     if start is None:
         start = _default_start(problem, solver, settings)
     if isinstance(solver, EM):
-        run = em.run(problem, start, settings.limits(problem, em.DEFAULT_STEPS), solver.accelerate)
-        status = jnp.where(jnp.isfinite(run.step.value), run.status, Status.FAILED)
-        log_likelihood = jnp.where(status == Status.FAILED, -jnp.inf, run.step.extra)
-        outcome = Outcome(run.point, log_likelihood, status, run.num_steps)
+        limits = settings.limits(problem, em.DEFAULT_STEPS)
+        outcome = outcome_of(em.run(problem, start, limits, solver.accelerate))
     elif isinstance(solver, Lagrangian) or problem.constraints is not None:
         outcome = constrained.solve(problem, start, settings)
     else:

@@ -36,6 +36,10 @@ def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outc
         outcome = Outcome(run.point, None, status, run.num_steps)
     else:
         outcome = _descend(problem, start, solver, settings)
+    return unless_drifted(problem, outcome)
+
+
+def unless_drifted(problem: Problem, outcome: Outcome) -> Outcome:
     if problem.prior is None and problem.template._free_spike():
         drifted = outcome.model._has_drifted(problem.sample())
         return outcome._replace(status=jnp.where(drifted, Status.DEGENERATE, outcome.status))

@@ -66,6 +66,13 @@ class Independent(Composite):
     def _start(self, rows: Rows) -> Self:
         return self._replace(components=self._columns(lambda model, rows: model._start(rows), rows))
 
+    def _log_ratio(self, anchor: Self, statistics: Any) -> Array:
+        def of_column(model: Distribution, old: Distribution, sums: Any) -> Array:
+            return model._log_ratio(old, sums)
+
+        size = self._event_shape()[0] or 1
+        return self._stack(of_column, size, anchor.components, statistics).sum()
+
     def _accepts(self, rows: Rows) -> Array:
         def accepts(model: Distribution, x: Array) -> Array:
             return model._accepts(Rows(x)) | (jnp.isnan(x) & rows.marginalize)
