@@ -49,6 +49,7 @@ from jaxmle._models.truncated import Truncated
 from jaxmle._numerics.solve_lagrangian import solve_lagrangian
 from jaxmle._numerics.status import ConvergenceWarning, FitError, Status
 from jaxmle._report.files import load, save
+from jaxmle._report.plot import plot
 from jaxmle._report.summary import summary
 
 __all__ = [
@@ -110,6 +111,7 @@ __all__ = [
     "nll",
     "parameter",
     "parameter_covariance",
+    "plot",
     "save",
     "select",
     "simplify",

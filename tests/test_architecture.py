@@ -1,12 +1,15 @@
 """Imports go one way, and only to public modules of the runtime dependencies."""
 
 import ast
+import subprocess
 import sys
 from pathlib import Path
 
 import jaxmle
 
 LAYERS = ["_numerics", "_core", "_families", "_models", "_fitting", "_analysis", "_report"]
+EXTRAS = {"matplotlib", "tqdm"}
+ALLOWED = {"jax", "numpy", "optax", "scipy", *EXTRAS, *sys.stdlib_module_names}
 PACKAGE = Path(jaxmle.__file__).parent
 
 
@@ -25,12 +28,11 @@ def test_imports():
                 if top == "jaxmle":
                     assert rest[0] in LAYERS[: rank + 1], path
                 else:
-                    assert top in {
-                        "jax",
-                        "numpy",
-                        "optax",
-                        "scipy",
-                        "tqdm",
-                        *sys.stdlib_module_names,
-                    }, path
+                    assert top in ALLOWED, path
                     assert "_src" not in rest, path
+
+
+def test_import_loads_no_extra():
+    code = "import sys, jaxmle; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "jaxmle" in loaded and not loaded & {*EXTRAS, "sklearn", "pandas"}

@@ -1,11 +1,13 @@
-"""The examples and the manual's code blocks run as written."""
+"""The examples, the notebooks and the manual's code blocks run as written."""
 
+import json
 import re
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib import pyplot as plt
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -13,6 +15,15 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```python" in page.read_text()
 ]
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """For the files and the figures that the code leaves."""
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
 
 
 def example(name):
@@ -25,6 +36,23 @@ def test_page(page):
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(block, namespace)
     assert "jm" in namespace
+
+
+@pytest.mark.parametrize("name", ["tour", "experiment"])
+def test_notebook(name):
+    """In this process, and not in a kernel, so that the pages' compiled programs serve again."""
+    namespace = {"__name__": "__main__"}
+    for cell in json.loads((ROOT / "notebooks" / f"{name}.ipynb").read_text())["cells"]:
+        assert not cell.get("outputs"), "Clear the outputs before committing a notebook."
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), namespace)
+    assert plt.get_fignums()
+
+
+def test_every_page_is_listed():
+    readme, navigation = ((ROOT / name).read_text() for name in ("README.md", "mkdocs.yml"))
+    for page in ROOT.glob("docs/*.md"):
+        assert f" {page.name}" in navigation and f"(docs/{page.name})" in readme, page.name
 
 
 def test_coin_die_geyser(capsys):

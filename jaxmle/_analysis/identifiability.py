@@ -67,7 +67,7 @@ class Diagnosis(Tabular):
             faults = {
                 "a split component": np.any(np.asarray(self.split), (-2, -1)),
                 "an empty component": np.any(np.asarray(self.empty), -1),
-                "switched labels": np.logical_not(self.ordered),
+                "switched labels": ~np.asarray(self.ordered),
             }
             return Table(
                 f"Diagnosis of {self.ordered.size:,} mixtures",

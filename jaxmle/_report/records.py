@@ -181,6 +181,7 @@ def _one_level(tree: Any) -> tuple[list[str], list[Any], Callable[[list[Any]], A
 def _built_in(base: type = Node) -> dict[str, type]:
     """The only classes that a file can name."""
     found: dict[str, type] = {"Fit": Fit}
+    kind: type
     for kind in base.__subclasses__():
         if kind.__module__.startswith("jaxmle."):
             found |= {kind.__name__: kind} | _built_in(kind)

@@ -15,7 +15,7 @@ from jaxmle._models.mixture import Mixture
 from jaxmle._numerics.status import Status
 from jaxmle._report.names import batch_estimates, named_entries
 
-MISMATCHES = (Refusal.OTHER_DATA, Refusal.OTHER_PRIOR, Refusal.OTHER_CONSTRAINTS)
+_MISMATCHES = (Refusal.OTHER_DATA, Refusal.OTHER_PRIOR, Refusal.OTHER_CONSTRAINTS)
 _TRACED = "summary makes text, so call it outside jit and vmap. It takes a batch of fits too."
 
 
@@ -69,7 +69,7 @@ def summary(
     errors, _, refusal = uncertainty.summarize(recalled, kind)
     if isinstance(refusal, jax.core.Tracer):
         raise TypeError(_TRACED)
-    if refusal in MISMATCHES or (refusal == Refusal.NOT_STATIONARY and fit.converged):
+    if refusal in _MISMATCHES or (refusal == Refusal.NOT_STATIONARY and fit.converged):
         raise_if(refusal)
     entries, names = named_entries(fit, x, keywords.get("covariates"))
     models = fit.model, errors, *uncertainty.wald(fit, errors, level)

@@ -1,0 +1,1 @@
+"""Figures of fits. matplotlib is imported only when one is drawn."""
