@@ -30,12 +30,12 @@ plugins:
       handlers:
         python:
           options:
-            filters: ["!^_"]
-            merge_init_into_class: true
+            filters: ["!^_", "^__init__$"]
             docstring_section_style: list
             members_order: source
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_source: false
 
 nav:

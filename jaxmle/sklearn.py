@@ -17,6 +17,8 @@ from jaxmle._fitting.recipes import OPENING_STARTS
 
 __all__ = ["GaussianMixture"]
 
+_MAX_SORTED = 2**15
+
 
 class GaussianMixture(mixture.GaussianMixture):
     """scikit-learn's class with jaxmle's `fit`, and with `sample_weight`.
@@ -82,7 +84,9 @@ class GaussianMixture(mixture.GaussianMixture):
                 f"n_samples = {count}. Use fewer components."
             )
         with jax.enable_x64(X.dtype == np.float64):
-            fit = self._fit(X, None if sample_weight is None else weight, self._start(X, weight))
+            if X.size <= _MAX_SORTED:
+                X, weight = _distinct(X, weight)
+            fit = self._fit(X, None if np.all(weight == 1) else weight, self._start(X, weight))
             self._publish(fit)
         if not self.converged_ and self.max_iter > 0:
             message = f"The fit had not converged after {self.n_iter_} steps. Raise max_iter."
@@ -207,6 +211,12 @@ def _read_weight(sample_weight: Any, size: int) -> np.ndarray:
     if np.any(weight < 0) or not weight.any():
         raise ValueError("sample_weight must have no negative weight, and not be zero everywhere.")
     return weight
+
+
+def _distinct(X: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Small data have many maxima. Sorted, they lead to the same one however they were given."""
+    rows, place = np.unique(X[weight > 0], axis=0, return_inverse=True)
+    return rows, np.bincount(place.ravel(), weight[weight > 0])
 
 
 def _shaped(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:

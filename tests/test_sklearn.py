@@ -64,6 +64,8 @@ def test_sample_weight_repeats_rows():
     ours, repeated = GaussianMixture(2).fit(X, sample_weight=weight), X.repeat(weight, 0)
     reference = theirs(2, repeated)
     assert_same_fit(ours, reference)
+    seeded = GaussianMixture(2, random_state=0)
+    assert np.array_equal(seeded.fit(X, None, weight).means_, seeded.fit(repeated[::-1]).means_)
     assert ours.bic(X, weight) == pytest.approx(reference.bic(repeated))
 
 
