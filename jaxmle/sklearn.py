@@ -35,7 +35,7 @@ class GaussianMixture(mixture.GaussianMixture):
         init_params: has no effect, since the search uses several kinds of start.
         means_init: the only start, which replaces the search.
         weights_init: used only beside `means_init`, as is `precisions_init`.
-        verbose: prints one line at the end. `verbose_interval` has no effect.
+        verbose: prints the outcome. `verbose_interval` has no effect.
     """
 
     def __init__(

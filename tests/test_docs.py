@@ -61,6 +61,12 @@ def test_coin_die_geyser(capsys):
     assert all(text in printed for text in ("= 0.700", "multiplier 60.000", "-1130.26"))
 
 
+def test_coverage_study(capsys):
+    example("coverage_study")
+    covered = dict(re.findall(r"(\w+) intervals .* ([\d.]+)%", capsys.readouterr().out))
+    assert 90 < float(covered["wald"]) < float(covered["profile"]) < 96
+
+
 def test_how_many_components():
     assert example("how_many_components")["selection"].best.model.num_components == 3
 

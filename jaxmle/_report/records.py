@@ -5,6 +5,7 @@ and refuse the NaN estimates of a failed fit. docs/storage.md specifies them.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -116,7 +117,7 @@ def _rebuild_array(record: dict[str, Any], read: Reader) -> Any:
         raise ValueError(f"{record['array']} lacks the type or the shape that the header gives")
     array = array.astype(dtype, copy=False)
     if "key" in record:
-        return jax.random.wrap_key_data(array, impl=record["key"])
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=record["key"])
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         return array
     if record["weak"]:
@@ -175,7 +176,7 @@ def _one_level(tree: Any) -> tuple[list[str], list[Any], Callable[[list[Any]], A
         return [], [], lambda _: tree
     pairs, structure = jax.tree.flatten_with_path(tree, is_leaf=lambda part: part is not tree)
     keys = [jax.tree_util.keystr(path, simple=True) for path, _ in pairs]
-    return keys, [child for _, child in pairs], structure.unflatten
+    return keys, [child for _, child in pairs], functools.partial(jax.tree.unflatten, structure)
 
 
 def _built_in(base: type = Node) -> dict[str, type]:

@@ -54,8 +54,7 @@ def _density(ax: Any, scene: Scene, x: np.ndarray, low: float, high: float) -> N
     weight = scene.rows.weight.astype(float)
     if low == high:
         low, high = low - (abs(low) or 1) / 2, high + (abs(low) or 1) / 2
-    count = int(np.clip(2 * np.sqrt(len(x)), 8, _MAX_BARS))
-    height = _bars(ax, x, weight, np.linspace(low, high, count + 1))
+    height = _bars(ax, x, weight, _edges(x, low, high))
     margin, half = (high - low) / 20, GRID_SIZE // 2
     # Points among the data resolve a component that is narrower than an even grid's spacing.
     among = quantiles(x, weight, np.linspace(0, 1, half)).clip(low, high)
@@ -76,6 +75,17 @@ def _mass(ax: Any, scene: Scene, low: float, high: float) -> None:
     style = {"marker": "o", "ms": 4, "ls": ":"} if step == 1 else {}
     scene.draw_curves(ax, grid, scene.curves(grid), **style)
     canvas.whole_ticks(ax.xaxis)
+
+
+def _edges(x: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Of bins. Data that were rounded get a whole number of their steps in each, or would comb."""
+    count = int(np.clip(2 * np.sqrt(len(x)), 8, _MAX_BARS))
+    width, gaps = (high - low) / count, np.diff(np.unique(x))
+    if len(gaps) < 2 or gaps.min() < width / 8:
+        return np.linspace(low, high, count + 1)
+    step = gaps.min()
+    width = step * max(round(width / step), 1)
+    return np.arange(low - step / 2, high + width, width)
 
 
 def _bars(ax: Any, x: np.ndarray, weight: np.ndarray, edges: np.ndarray, fill: float = 1) -> float:
