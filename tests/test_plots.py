@@ -1,5 +1,6 @@
 """What is drawn is checked against SciPy. Models are built by hand, since fits cost compilation."""
 
+import dataclasses
 import io
 import sys
 
@@ -139,7 +140,9 @@ def test_trials_for_each_row():
 
 def test_fits_and_profiles():
     fit = jm.fit(jm.Normal(scale=1.0), X)
-    assert jm.plot(fit, X).lines
+    assert not jm.plot(fit, X).get_title()
+    unfinished = dataclasses.replace(fit, status=fit.status + jm.Status.MAX_STEPS.value)
+    assert "MAX_STEPS" in jm.plot(unfinished, X).get_title()
     with pytest.raises(ValueError, match="Pass the x that was fitted"):
         jm.plot(fit, X + 1)
     grid = np.linspace(-1, 1, 5) + X.mean()

@@ -17,6 +17,7 @@ from jaxmle._families.multinomial import Multinomial
 from jaxmle._fitting.result import Fit
 from jaxmle._models.mixture import Mixture
 from jaxmle._numerics.programs import program
+from jaxmle._numerics.status import Status
 from jaxmle._report.names import column_names
 from jaxmle._report.plots import canvas, density, estimates, pairs, qq, response, survival
 from jaxmle._report.plots.scene import Scene, parts_of
@@ -87,6 +88,8 @@ def plot(
             raise ValueError("columns= is for a model of several columns.")
         else:
             _draw_column(sheet, scene, kind, column_names(keywords.get("covariates")))
+        if isinstance(fit, Fit) and not fit.converged:
+            np.ravel(sheet.axes)[0].set_title(f"{Status(int(fit.status)).name}: not at a maximum")
     return sheet.axes
 
 

@@ -59,6 +59,7 @@ def draw_batch(
     chosen = _chosen(list(estimates), parameters)
     for ax, name in zip(sheet.panels(len(chosen)), chosen, strict=True):
         ax.hist(estimates[name][np.isfinite(estimates[name])], 30, color=canvas.DATA)
+        ax.locator_params("x", nbins=4)
         canvas.label(ax, name, "fits")
 
 
