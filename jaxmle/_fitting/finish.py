@@ -62,8 +62,8 @@ def final_status(problem: Problem, outcome: Outcome, unidentified: Array | None 
         moved = (outcome.num_steps > 0) | (status != Status.FAILED)
         unsound |= moved & soundness.is_unsound(problem, model, sample)
     if problem.prior is None and problem.constraints is None:
-        known = unidentified is not None
-        unsound |= unidentified if known else problem.template._is_unidentified(problem.rows)
+        ask = problem.template._is_unidentified
+        unsound |= ask(problem.rows) if unidentified is None else unidentified
     status = jnp.where(unsound, Status.DEGENERATE, status)
     return jnp.where(problem.census.valid, status, Status.INVALID_DATA).astype(jnp.int32)
 

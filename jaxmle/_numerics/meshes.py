@@ -127,10 +127,10 @@ def _shares_large_table(arguments: Any, is_batched: Any) -> bool:
     def is_split(node: Any) -> bool:
         return getattr(node, "shards", 1) > 1
 
-    nodes, structure = jax.tree.flatten(arguments, is_leaf=is_split)
+    pairs = (jax.tree.leaves(tree, is_leaf=is_split) for tree in (arguments, is_batched))
     return any(
         leaf.size > MAX_COPIED_SIZE and not batched
-        for node, flags in zip(nodes, structure.flatten_up_to(is_batched), strict=True)
+        for node, flags in zip(*pairs, strict=True)
         if is_split(node)
         for leaf, batched in zip(jax.tree.leaves(node), jax.tree.leaves(flags), strict=True)
     )

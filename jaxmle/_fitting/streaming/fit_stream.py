@@ -200,6 +200,6 @@ def _unfinished(template: Any, problem: Problem, outcome: Outcome) -> Fit[Any]:
 
 @precise_program("reorder")
 def _as_fit(
-    template: Any, problem: Problem, outcome: Outcome, unidentified: Array, reorder: bool
+    template: Any, problem: Problem, outcome: Outcome, unidentified: Any, reorder: bool
 ) -> Fit[Any]:
     return as_fit(template, problem, outcome._replace(judged=False), reorder, unidentified)

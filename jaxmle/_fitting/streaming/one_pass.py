@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
 from jaxmle._core.rows import Rows
 from jaxmle._families.recentring import recentred
@@ -27,7 +27,7 @@ def solve(stream: Stream, chunks: Iterable[Chunk], prior: Any) -> Outcome:
     template = stream.batches.template
     problem: Any = None
     anchor: Any = None
-    total = None
+    total: Any = None
 
     def summarize(rows: Rows) -> Any:
         return None if anchor is None else _summarize(template, rows, anchor)
@@ -52,7 +52,7 @@ def solve(stream: Stream, chunks: Iterable[Chunk], prior: Any) -> Outcome:
                 moved = add(None, _recentred(first_anchor, anchor, *stream.rounded(earlier)))
             sums = summarize(rows)
     status = Status.CONVERGED if finite else Status.DEGENERATE
-    return Outcome(model, value, np.int32(status), np.int32(0))
+    return Outcome(model, value, jnp.int32(status), jnp.int32(0))
 
 
 @precise_program()
