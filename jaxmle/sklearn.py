@@ -88,11 +88,11 @@ class GaussianMixture(mixture.GaussianMixture):
                 X, weight = _distinct(X, weight)
             fit = self._fit(X, None if np.all(weight == 1) else weight, self._start(X, weight))
             self._publish(fit)
+            if self.verbose:
+                print(fit._headline(), fit._scores(), sep="\n")
         if not self.converged_ and self.max_iter > 0:
             message = f"The fit had not converged after {self.n_iter_} steps. Raise max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        if self.verbose:
-            print(fit._headline(), fit._scores(), sep="\n")
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
