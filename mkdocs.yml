@@ -60,6 +60,8 @@ nav:
       - jax.md
       - gradients.md
       - accelerators.md
+      - devices.md
+      - streaming.md
   - Reference:
       - benchmarks.md
       - reference.md
