@@ -126,7 +126,6 @@ SOLVERS = {
     "median": lambda x, w: jm.fit(jm.Laplace(), x.round(1), sample_weight=w),
     "censored": lambda x, w: jm.fit(jm.Weibull(), censored(x)),
     "labels": lambda x, w: jm.fit(jm.Mixture(jm.Normal(), 2), x + 3 * (w == 2), labels=w - 1),
-    "Minibatch": lambda x, w: jm.fit(jm.Normal(), x, solver=jm.Minibatch(optax.adam(0.01))),
 }
 
 
@@ -138,6 +137,15 @@ def test_solvers(name, rng):
     whole = jax.jit(SOLVERS[name])(*data)
     assert_same((fit.model, fit.log_likelihood), (whole.model, whole.log_likelihood), 3e-4)
     assert fit.status == whole.status
+
+
+@slow
+def test_minibatches_come_from_every_device(rng):
+    x = np.sort(rng.normal(5, 2, SIZE)).astype(np.float32)
+    solver = jm.Minibatch(optax.adam(0.01))
+    fit = in_place(lambda x: jm.fit(jm.Normal(), x, solver=solver), put(x, "a"))
+    # One batch's standard error.
+    assert_same(fit.model, [x.mean(), x.std()], atol=2 / solver.batch_size**0.5)
 
 
 @both_kinds
@@ -168,8 +176,8 @@ def test_experiments_on_one_axis_and_rows_on_the_other(rng):
 @both_kinds
 def test_gradient_of_experiments(kind, rng):
     x = rng.normal(5, 2, (8, 50)).astype(np.float32)
-    gradient = jax.grad(lambda x: jax.vmap(normal)(x).model.scale.sum())(put(x, "a", kind=kind))
-    assert_same(gradient * 50, stats.zscore(x, 1))
+    gradient = jax.jit(jax.grad(lambda x: jax.vmap(normal)(x).model.scale.sum()))
+    assert_same(gradient(put(x, "a", kind=kind)) * 50, stats.zscore(x, 1))
 
 
 def test_inside_shard_map(rng):

@@ -254,6 +254,26 @@ def test_mixture_in_any_order(rng, capsys):
     assert "log-likelihood" in capsys.readouterr().err
 
 
+@pytest.mark.slow
+def test_mixture_of_few_rows(rng):
+    x, model = mixture_data(rng)[:500], jm.Mixture(jm.Normal(), 2)
+    fit = jm.fit_stream(model, np.array_split(x, 7))
+    np.testing.assert_allclose(parameters(fit), parameters(jm.fit(model, x)), atol=1e-4)
+    with pytest.raises(jm.FitError, match="distinct rows"):
+        jm.fit_stream(model, [np.ones(250, np.float32)] * 2)
+
+
+def test_plain_steps_are_exact(rng):
+    x, point = mixture_data(rng), ([0.5, 0.5], [-1.0, 1.0], [1.0, 1.0])
+    start = jm.Mixture(jm.Normal(*point[1:]), weights=point[0])
+    steps = {"solver": jm.EM(accelerate=False), "start": start, "max_steps": 3}
+    with pytest.warns(jm.ConvergenceWarning):
+        fit = jm.fit_stream(jm.Mixture(jm.Normal(), 2), ragged(x), **steps)
+    for _ in range(3):
+        point = em_step(x, *point)
+    np.testing.assert_allclose(parameters(fit), point, 1e-5)
+
+
 def test_interrupted_fit_goes_on(rng):
     x, model, seen = mixture_data(rng), jm.Mixture(jm.Normal(), 2), []
     start = jm.Mixture(jm.Normal([-1.0, 1.0], [1.0, 1.0]), weights=[0.5, 0.5])
