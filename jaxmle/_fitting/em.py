@@ -6,7 +6,7 @@ from typing import Any
 
 from jax import Array
 
-from jaxmle._fitting import passes
+from jaxmle._fitting import gaussian_pass, passes
 from jaxmle._fitting.problem import Problem
 from jaxmle._fitting.updates import Update
 from jaxmle._numerics.descent import Limits
@@ -41,7 +41,8 @@ def update_for(problem: Problem, model: Any) -> Update:
 
 def as_step(problem: Problem, model: Any, taken: passes.Pass) -> Step:
     value = problem.objective(model, taken.log_likelihood)
-    return Step(taken.image, value, taken.change, taken.log_likelihood)
+    noise = gaussian_pass.noise(model, problem.rows)
+    return Step(taken.image, value, taken.change, taken.log_likelihood, noise)
 
 
 def project(problem: Problem, model: Any, near: Any) -> Any:

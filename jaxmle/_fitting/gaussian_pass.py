@@ -7,6 +7,7 @@ A single column has a pass of its own.
 """
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,12 +36,25 @@ def applies(model: object, rows: Rows) -> bool:
 
 def is_accurate(mixture: Mixture, num_rows: int) -> Array:
     """Whether rounding stays far below every variance's standard error."""
+    allowed = _MAX_STANDARD_ERRORS / jnp.sqrt(mixture.weights * num_rows)
+    return jnp.all(_errors(mixture) <= jnp.minimum(allowed, _MAX_RELATIVE_ERROR)[:, None])
+
+
+def noise(model: Any, rows: Rows) -> Array:
+    """The squared length of the standardized change that this pass's rounding makes."""
+    if not applies(model, rows):
+        return jnp.zeros((), rows.dtype)
+    errors = _errors(model)
+    squares = errors.sum(1) ** 2 if model.components._full else jnp.sum(errors**2, 1)
+    return jnp.where(is_accurate(model, len(rows)), jnp.sum(model.weights * squares), 0)
+
+
+def _errors(mixture: Mixture) -> Array:
+    """The relative error of each component's variances."""
     normals = mixture.components
     squares = normals._inverse_root() ** 2
     precisions = squares.sum(-2) if normals._full else squares
-    error = (normals.loc - _centre(mixture)) ** 2 * precisions * jnp.finfo(squares.dtype).eps / 2
-    allowed = _MAX_STANDARD_ERRORS / jnp.sqrt(mixture.weights * num_rows)
-    return jnp.all(error <= jnp.minimum(allowed, _MAX_RELATIVE_ERROR)[:, None])
+    return (normals.loc - _centre(mixture)) ** 2 * precisions * jnp.finfo(squares.dtype).eps / 2
 
 
 def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:

@@ -1,5 +1,6 @@
 """The schedule of a mixture search: which start or move each job makes."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,6 @@ STANDARDIZED, WHITENED, OWN = range(3)
 """The geometries in which rows are compared, as `seeding.views` stacks them."""
 
 NUM_DRAWS = 12
-OPENING_STARTS = 4
 _MAX_LATER_JOBS = 240
 
 
@@ -28,6 +28,8 @@ class Recipe(NamedTuple):
     """For a start: rounds of k-means."""
     splits: Any = True
     """For a move: whether to cut the drawn row's component, and not to take all its neighbours."""
+    probes: Any = False
+    """For a move: whether to cut the components as they are, and not as the drop leaves them."""
     draws: Any = None
     """Uniform numbers: a row for each component, and one more."""
 
@@ -40,7 +42,9 @@ STARTS = (
     Recipe(False, WHITENED, refinements=3),
     Recipe(False, WHITENED, far=True),
 )
-GUIDED_MOVE = Recipe(True, OWN, greedy=True, far=True)
+GUIDED_MOVE = Recipe(True, OWN, greedy=True, far=True, probes=True)
+OPENING = (STARTS[0], GUIDED_MOVE, *STARTS[1:4])
+"""The early move may find that the first start has left nothing to look for."""
 _MOVES = (
     GUIDED_MOVE,
     Recipe(True, WHITENED),
@@ -53,14 +57,10 @@ _MOVES = (
 
 def schedule(size: int, num_starts: int | None, key: Array | None, dtype: Any) -> Recipe:
     """The jobs, stacked: the opening starts, then moves, by default mixed with more starts."""
-    opening = num_starts or OPENING_STARTS
+    opening = [STARTS[job % len(STARTS)] for job in range(num_starts or 0)] or list(OPENING)
+    starts, moves = itertools.cycle(STARTS[4:] + STARTS[:4]), itertools.cycle(_MOVES)
     later = range(0 if num_starts == 1 else _MAX_LATER_JOBS)
-    is_move = [False] * opening + [bool(num_starts) or job % 3 < 2 for job in later]
-    moves = np.cumsum(is_move)
-    jobs = [
-        _MOVES[(moves[job] - 1) % len(_MOVES)] if move else STARTS[(job - moves[job]) % len(STARTS)]
-        for job, move in enumerate(is_move)
-    ]
+    jobs = opening + [next(moves if num_starts or job % 3 < 2 else starts) for job in later]
     # Components come first, so that a smaller mixture gets the same numbers.
     shape = (size + 1, len(jobs), NUM_DRAWS)
     if key is None:

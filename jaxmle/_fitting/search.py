@@ -1,7 +1,7 @@
 """The search for a mixture's best optimum: varied starts and moves, in one loop over jobs.
 
-Small data are searched whole. Large data are searched on a sample; its best optima are then
-polished on all rows, where clusters too small for the sample get a last chance.
+Small data are searched whole. Large data are searched on a sample and, unless that settles it, on
+another with more of the rows that the first served badly. The best optima are polished on all rows.
 """
 
 import functools
@@ -18,17 +18,22 @@ from jaxmle._fitting.recipes import Recipe
 from jaxmle._fitting.solvers import EM
 from jaxmle._numerics import trees
 from jaxmle._numerics.descent import Limits
+from jaxmle._numerics.status import Status
 
-_PATIENCE = 48
+_PATIENCE = 54
 """The search ends after this many jobs without a better optimum, ..."""
-_AGREEMENT = 8
+_AGREEMENT = 9
 """... where a start that finds the best one again counts as this many, ..."""
 _WORK = 8e9
 """... or after about this many multiplications without one, ..."""
 _MIN_STEPS = 60
 """... but not before this many steps."""
+_PILOT_PATIENCE = 2
+_DISTINCT, _DISTINCT_IF_FOUND_TWICE = 0.01, 0.04
+"""It ends at once if no component is confused with the others by more than this, ..."""
+_SPLIT_GAIN = 6
+"""... and none would gain more log-likelihood than this from a split."""
 _NUM_POLISHED = 3
-_POLISH_PATIENCE = 3
 _SAMPLE_STEPS = 100
 _SAMPLE_TOL = 0.2
 
@@ -38,6 +43,8 @@ class _State(NamedTuple):
     job: Array
     quiet_jobs: Array
     quiet_steps: Array
+    found_twice: Array
+    settled: Array
 
 
 def solve(problem: Problem, solver: EM, settings: Settings) -> Outcome:
@@ -53,17 +60,11 @@ def solve(problem: Problem, solver: EM, settings: Settings) -> Outcome:
 def _best(solver: EM, problem: Problem, settings: Settings) -> Optimum:
     limits, size = settings.limits(problem, em.DEFAULT_STEPS), subsample.size_for(problem)
     jobs = _jobs(problem, solver.num_starts, settings.key)
-    if len(problem.rows) <= 2 * size:
-        ranking = _search(problem.replace(rows=problem.rows.sample(2 * size)), jobs, limits, solver)
-    else:
-        pilot = _seeded(problem.replace(rows=problem.rows.sample(size)), trees.take(jobs, 0))
-        train, validation = subsample.halves(problem, subsample.enriched(problem, pilot, 2 * size))
-        steps = jnp.minimum(limits.max_steps, _SAMPLE_STEPS)
-        rough = trees.cast(Limits(_SAMPLE_TOL, steps, float(size)), problem.rows.dtype)  # type: ignore[arg-type]
-        ranking = _polish(
-            problem, _search(train, jobs, rough, solver, validation), jobs, limits, solver
-        )
-    return trees.take(ranking, 0)
+    if len(problem.rows) > 2 * size:
+        found = _search_samples(problem, jobs, limits, solver, size)
+        return _polish(problem, found, limits, solver, size)
+    whole = problem.replace(rows=problem.rows.sample(2 * size))
+    return trees.take(_search(whole, jobs, limits, solver).ranking, 0)
 
 
 def seeded_start(problem: Problem, key: Array | None) -> Any:
@@ -89,15 +90,48 @@ def _seeded(sampled: Problem, recipe: Recipe) -> Any:
     return sampled.start_from(seeding.partition(sampled, points, recipe))
 
 
+def _search_samples(
+    problem: Problem, jobs: Recipe, limits: Limits, solver: EM, size: int
+) -> _State:
+    """A short search of an even sample, then a full one of a sample that its best fit enriches."""
+    steps = jnp.minimum(limits.max_steps, _SAMPLE_STEPS)
+    rough = trees.cast(Limits(_SAMPLE_TOL, steps, float(size)), problem.rows.dtype)  # type: ignore[arg-type]
+    even = problem.rows.sample(2 * size)
+
+    def search_again(last: tuple[Array, _State]) -> tuple[Array, _State]:
+        pilot = trees.take(last[1].ranking, 0)
+        sample = lax.cond(
+            last[0] > 0, lambda: subsample.enriched(problem, pilot.model, 2 * size), lambda: even
+        )
+        train, validation = subsample.halves(problem, sample)
+        patience = jnp.where(last[0] > 0, _PATIENCE, _PILOT_PATIENCE)
+        return last[0] + 1, _search(train, jobs, rough, solver, patience, validation, pilot)
+
+    first = jnp.int32(0), _begin(problem.replace(rows=even), _NUM_POLISHED)
+    return lax.while_loop(lambda last: (last[0] < 2) & ~last[1].settled, search_again, first)[1]
+
+
+def _begin(sampled: Problem, places: int) -> _State:
+    shares = jnp.zeros((sampled.template.num_components, len(sampled.rows)), sampled.rows.dtype)
+    model, none = trees.zeros_like(jax.eval_shape(sampled.start_from, shares)), jnp.int32(0)
+    return _State(Optimum.empty(model, places), none, none, none, none > 0, none > 0)
+
+
 def _search(
-    problem: Problem, jobs: Recipe, limits: Limits, solver: EM, validation: Problem | None = None
-) -> Optimum:
+    problem: Problem,
+    jobs: Recipe,
+    limits: Limits,
+    solver: EM,
+    patience: Array | int = _PATIENCE,
+    validation: Problem | None = None,
+    pilot: Optimum | None = None,
+) -> _State:
+    """A sound `pilot` is the first start. `validation` holds other rows like the problem's."""
     sample, views, size = problem.rows, seeding.views(problem), problem.template.num_components
-    opening = solver.num_starts or recipes.OPENING_STARTS
+    opening = solver.num_starts or len(recipes.OPENING)
     step_budget = max(
         _WORK / (len(sample) * size * (20 + subsample.component_size(problem))), _MIN_STEPS
     )
-    start_from = jax.jit(problem.start_from)
     # What one component can gain on a sample by fitting its noise.
     overfit = 0 if validation is None else (subsample.component_size(problem) + 6) / len(sample)
     counted = None if validation is None else sample.replace(weight=jnp.ones_like(sample.weight))
@@ -105,16 +139,29 @@ def _search(
     def run_job(state: _State) -> _State:
         recipe, best = trees.take(jobs, state.job), trees.take(state.ranking, 0)
         # One fault that a move has mended is often followed by another.
-        lucky = (state.quiet_jobs == 0) & (state.job > opening)
+        lucky = (state.quiet_jobs == 0) & (state.job >= (solver.num_starts or 1))
         recipe = trees.where(lucky, recipes.GUIDED_MOVE._replace(draws=recipe.draws), recipe)
         points, moving = views[recipe.view], recipe.is_move & best.sound
-        shares = lax.cond(
+        unknown = jnp.ones((), sample.dtype)
+        proposal = lax.cond(
             moving,
-            lambda: seeding.move(problem, best.model, points, recipe)[0],
-            lambda: seeding.partition(problem, points, recipe),
+            lambda: seeding.move(problem, best.model, points, recipe),
+            lambda: seeding.Proposal(seeding.partition(problem, points, recipe), unknown, unknown),
         )
+        settled = recipe.probes & (best.status == Status.CONVERGED)
+        settled &= proposal.gain * limits.observations < _SPLIT_GAIN * problem.census.weight
+        settled &= proposal.confusion < jnp.where(
+            state.found_twice, _DISTINCT_IF_FOUND_TWICE, _DISTINCT
+        )
+        state = state._replace(job=state.job + 1, settled=settled)
+        return lax.cond(settled, lambda: state, lambda: climb(state, proposal.shares, moving))
+
+    def climb(state: _State, shares: Array, moved: Array) -> _State:
+        best, start = trees.take(state.ranking, 0), problem.start_from(shares)
+        if pilot is not None:
+            start = trees.where(pilot.sound & (state.job == 1), pilot.model, start)
         give_up = functools.partial(is_hopeless, best.bar - overfit, limits)
-        run = em.run(problem, start_from(shares), limits, solver.accelerate, give_up)
+        run = em.run(problem, start, limits, solver.accelerate, give_up)
         new = Optimum.of(run, soundness.is_unsound(problem, run.point, sample, counted))
         if validation is not None:
             # A sample flatters an optimum by as much as fresh rows slight it.
@@ -123,69 +170,43 @@ def _search(
 
         margin = same_optimum(new.value, limits)
         improved = new.score > best.score + margin
-        agrees = new.sound & ~moving & (jnp.abs(new.value - best.value) <= margin)
-        return _State(
-            state.ranking.with_entry(new, margin),
-            state.job + 1,
-            jnp.where(improved, 0, state.quiet_jobs + jnp.where(agrees, _AGREEMENT, 1)),
-            jnp.where(improved, 0, state.quiet_steps + run.num_steps + 5),
+        agrees = new.sound & ~moved & (jnp.abs(new.value - best.value) <= margin)
+        return state._replace(
+            ranking=state.ranking.with_entry(new, margin),
+            quiet_jobs=jnp.where(improved, 0, state.quiet_jobs + jnp.where(agrees, _AGREEMENT, 1)),
+            quiet_steps=jnp.where(improved, 0, state.quiet_steps + run.num_steps + 5),
+            found_twice=~improved & (state.found_twice | agrees),
         )
 
     def unfinished(state: _State) -> Array:
-        promising = (state.quiet_jobs < _PATIENCE) & (state.quiet_steps < step_budget)
-        wanted = (promising | (state.job <= opening)) & problem.census.valid
+        promising = (state.quiet_jobs < patience) & (state.quiet_steps < step_budget)
+        opening_jobs = (state.job <= opening) & (patience == _PATIENCE)
+        wanted = (promising | opening_jobs) & ~state.settled & problem.census.valid
         return wanted & (state.job < jnp.where(problem.num_active > 1, len(jobs.view), 1))
 
-    model = trees.zeros_like(
-        jax.eval_shape(start_from, jnp.zeros((size, len(sample)), sample.dtype))
-    )
-    ranking, none = Optimum.empty(model, 1 if validation is None else _NUM_POLISHED), jnp.int32(0)
-    return lax.while_loop(unfinished, run_job, _State(ranking, none, none, none)).ranking
+    first = _begin(problem, 1 if validation is None else _NUM_POLISHED)
+    return lax.while_loop(unfinished, run_job, first)
 
 
-def _polish(problem: Problem, found: Optimum, jobs: Recipe, limits: Limits, solver: EM) -> Optimum:
-    """Climb on all rows from the sample's best optima, then make the moves that look promising."""
-    sample, size = problem.sample(), subsample.size_for(problem)
+def _polish(problem: Problem, search: _State, limits: Limits, solver: EM, size: int) -> Optimum:
+    """Climb on all rows from the sample's best optimum, and from those that it cannot rule out."""
+    found, sample = search.ranking, problem.sample()
     doubt = (2 * subsample.component_size(problem) + 12) ** 0.5 / size
-    close = found.sound & (found.score >= found.score[0] - doubt)
+    close = ~search.settled & (found.score >= found.score[0] - doubt)
 
-    def propose(best: Optimum, job: Array) -> tuple[Any, Array]:
-        sampled = problem.replace(rows=subsample.enriched(problem, best.model, 2 * size))
-        draws = jobs.draws[(4 * job + jnp.arange(4)) % len(jobs.draws)]
-        recipe = recipes.GUIDED_MOVE._replace(draws=jnp.concatenate(draws, -1))
-        shares, gain = seeding.move(
-            sampled, best.model, seeding.views(sampled)[recipe.view], recipe
-        )
-        return sampled.start_from(shares), gain > 2 * problem.census.weight / size
-
-    def run_job(state: _State) -> _State:
-        best, job = trees.take(state.ranking, 0), state.job
-        start, worthwhile = lax.cond(
-            job < _NUM_POLISHED,
-            lambda: (
-                trees.take(found.model, job),
-                (job == 0) | close[job] | (found.sound[job] & ~best.sound),
-            ),
-            lambda: propose(best, job),
+    def climb(state: tuple[Array, Optimum]) -> tuple[Array, Optimum]:
+        rank, best = state
+        give_up = functools.partial(is_hopeless, best.bar, limits)
+        run = em.run(problem, trees.take(found.model, rank), limits, solver.accelerate, give_up)
+        new = Optimum.of(run, soundness.is_unsound(problem, run.point, sample))
+        return rank + 1, trees.where(
+            new.score > best.score + same_optimum(new.value, limits), new, best
         )
 
-        def climb() -> Optimum:
-            give_up = functools.partial(is_hopeless, best.bar, limits)
-            run = em.run(problem, start, limits, solver.accelerate, give_up)
-            return Optimum.of(run, soundness.is_unsound(problem, run.point, sample))
+    def unfinished(state: tuple[Array, Optimum]) -> Array:
+        rank, best = state
+        worthwhile = (rank < _NUM_POLISHED) & found.sound[rank] & (close[rank] | ~best.sound)
+        return problem.census.valid & ((rank == 0) | worthwhile)
 
-        new = lax.cond(worthwhile, climb, lambda: best)
-        margin = same_optimum(new.value, limits)
-        # A move with nothing to show for it beforehand ends the search sooner.
-        quiet = state.quiet_jobs + (job >= _NUM_POLISHED) * (2 - worthwhile)
-        quiet = jnp.where(new.score > best.score + margin, 0, quiet).astype(jnp.int32)
-        return _State(state.ranking.with_entry(new, margin), job + 1, quiet, state.quiet_steps)
-
-    def unfinished(state: _State) -> Array:
-        movable = state.ranking.sound[0] & (problem.num_active > 1) & (solver.num_starts != 1)
-        moving = movable & (state.quiet_jobs < _POLISH_PATIENCE) & (state.job < len(jobs.view))
-        return problem.census.valid & ((state.job < _NUM_POLISHED) | moving)
-
-    none = jnp.int32(0)
-    first = _State(Optimum.empty(trees.take(found.model, 0), 1), none, none, none)
-    return lax.while_loop(unfinished, run_job, first).ranking
+    empty = trees.take(Optimum.empty(trees.take(found.model, 0), 1), 0)
+    return lax.while_loop(unfinished, climb, (jnp.int32(0), empty))[1]

@@ -3,10 +3,11 @@
 Both insert components the way k-means++ does, so they know no family.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxmle._core.rows import Rows
@@ -18,6 +19,7 @@ from jaxmle._models.mixture import Mixture, mask_by_labels, posterior
 from jaxmle._numerics import linalg, trees
 
 _NUM_SEEDS = 6
+_MIN_CUTS = 8
 _CUT_PLACES = (0.5, 0.6, 0.7, 0.8)
 _MAX_WHITENED_COLUMNS = 128
 _STRAY_ROWS = 0.1
@@ -77,24 +79,38 @@ def partition(problem: Problem, points: Array, recipe: Recipe) -> Array:
     return _admissible(problem, shares)
 
 
-def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> tuple[Array, Array]:
+class Proposal(NamedTuple):
+    shares: Array
+    """Responsibilities, (K, rows)."""
+    gain: Array
+    """A guess at the most log-likelihood that a split would gain, before a component is lost."""
+    confusion: Array
+    """The largest part of one component's rows that other components claim."""
+
+
+def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Proposal:
     """Drop a component of `best` that others can stand in for, and split another in two.
 
-    Returns the responsibilities, and a guess at the log-likelihood that the split gains.
+    A greedy move tries cuts in every component and takes the best; any other cuts at random.
     """
     sample = problem.rows
     log_probs = best._prepared()._component_log_probs(sample)
-    dropped = jnp.arange(len(log_probs)) == _expendable(problem, best, log_probs, recipe.draws[1])
-    shares = posterior(jnp.where(dropped, 0, best.weights), log_probs)[1]
-    owner, weights = jnp.argmax(shares, 0), shares * sample.weight
+    index = jnp.arange(len(log_probs))
+    dropped = index == _expendable(problem, best, log_probs, recipe.draws[1])
+    both = jnp.stack([best.weights, jnp.where(dropped, 0, best.weights)])
+    before, after = jax.vmap(posterior, (0, None))(both, log_probs)[1]
+    weights = jnp.where(recipe.probes, before, after) * sample.weight
+    owner = jnp.argmax(jnp.where(recipe.probes, before, after), 0)
 
     # Rows are drawn without their weights, which a sample gives least of to the rare ones.
     fit = log_probs.max(0)
     misfit = sample.mean(fit) - fit
     mass = (sample.weight > 0) * (1 + recipe.far * misfit.clip(0, 100) ** 2)
-    seeds = _draw(mass, recipe.draws[0])
+    homes = jnp.arange(max(_MIN_CUTS, 2 * len(index))) % problem.num_active
+    in_home = (owner == homes[:, None]) | ~recipe.greedy
+    seeds = _draw(mass * in_home, recipe.draws.ravel()[: len(homes)])
     gains, sides = jax.vmap(_cut, (None, 0, 1))(points, weights[owner[seeds]], points[:, seeds])
-    choice = jnp.where(recipe.greedy, jnp.argmax(gains), 0)
+    choice = jnp.where(recipe.greedy, jnp.argmax(jnp.where(dropped[homes], -jnp.inf, gains)), 0)
     seed, home = points[:, seeds[choice]], owner[seeds[choice]]
 
     own_centres = _centres(points, weights)[owner].T
@@ -102,8 +118,11 @@ def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> tupl
     nearer = _distances(points, seed) < jnp.sum((points - own_centres) ** 2, 0)
     taken = jnp.where(recipe.greedy, sides[choice], half) & (owner == home)
     taken = jnp.where(recipe.splits, taken, nearer)
-    shares = jnp.where(dropped[:, None], taken + _stray(sample), shares * ~taken + 1e-9)
-    return _admissible(problem, shares), gains[choice]
+    shares = jnp.where(dropped[:, None], taken + _stray(sample), after * ~taken + 1e-9)
+    confusion = 1 - jnp.sum(weights * before, 1) / weights.sum(1)
+    few = jnp.sum((owner == index[:, None]) & (sample.weight > 0), 1) < 5 * (len(points) + 1)
+    confusion = problem.without_idle(jnp.where(few, 1, confusion)).max()
+    return Proposal(_admissible(problem, shares), gains.max(), confusion)
 
 
 def _cut(points: Array, weight: Array, seed: Array) -> tuple[Array, Array]:
@@ -147,8 +166,10 @@ def _expendable(problem: Problem, best: Mixture, log_probs: Array, draws: Array)
 
 
 def _draw(mass: Array, draws: Array) -> Array:
-    cumulative = jnp.cumsum(mass)
-    return jnp.sum(cumulative <= draws[:, None] * cumulative[-1], 1)
+    """A row for each uniform number, in proportion to `mass`: the winner of a race."""
+    # Multiples of the golden ratio stay evenly spread when they are all shifted alike.
+    times = (np.arange(mass.shape[-1]) * (5**0.5 - 1) / 2 % 1).astype(mass.dtype) + draws[:, None]
+    return jnp.argmax(mass / (times - jnp.floor(times) + 1e-9), -1)
 
 
 def _draw_seed(

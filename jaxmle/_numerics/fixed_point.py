@@ -21,6 +21,7 @@ from jaxmle._numerics.status import Status
 _MEMORY = 3
 _RIDGE = 1e-4
 _FIRST_LEAP = 4
+_FIRST_SLOWNESS = 10
 _STALL_STEPS = 4
 _MAX_HALVINGS = 12
 
@@ -35,6 +36,8 @@ class Step(NamedTuple):
     """From the argument to its image, in standard deviations of one observation's estimate."""
     extra: Any
     """Whatever else was learned about the argument."""
+    noise: Array
+    """The squared length of a change that rounding alone would make."""
 
 
 class Climb(NamedTuple):
@@ -158,7 +161,7 @@ def climber(
         move = jnp.nan_to_num(share * leap - back * (image - flat(point)), posinf=0, neginf=0)
 
         broken = pace.halvings > (0 if monotone else _MAX_HALVINGS)
-        stalled = (pace.stalls >= _STALL_STEPS + pace.slowness / 2) | (broken & sound)
+        stalled = (pace.stalls >= _STALL_STEPS + jnp.sqrt(pace.slowness)) | (broken & sound)
         converged = _converged(step, pace.slowness, stalled, limits)
         status = jnp.where(
             converged, Status.CONVERGED, jnp.where(broken, Status.DEGENERATE, Status.MAX_STEPS)
@@ -177,7 +180,9 @@ def climber(
         flat_start,
         blank.change,
         trees.broadcast_leading(trees.take(secants, None), _MEMORY if accelerate else 1),
-        jnp.array(_Pace(0, _FIRST_LEAP, 10, 0, 0, -jnp.inf, jnp.inf), blank.value.dtype),  # type: ignore[arg-type]
+        jnp.array(
+            _Pace(0, _FIRST_LEAP, _FIRST_SLOWNESS, 0, 0, -jnp.inf, jnp.inf), blank.value.dtype
+        ),  # type: ignore[arg-type]
         jnp.array(False),
     )
     return Climber(first, next_trial, advance)
@@ -230,7 +235,8 @@ def _converged(step: Step, slowness: Array, stalled: Array, limits: Limits) -> A
     """The way that is left, in standard errors, is the change times the root of the slowness."""
     squared, eps, size = jnp.sum(step.change**2), jnp.finfo(step.value.dtype).eps, step.change.size
     # Rounding grows with the number of parameters, and the tolerance a little with it.
-    close = squared * slowness <= limits.tol**2 / limits.observations * min(max(size / 16, 1), 100)
+    allowed = limits.tol**2 / limits.observations * min(max(size / 16, 1), 100)
+    close = squared * slowness <= jnp.maximum(allowed, _FIRST_SLOWNESS * step.noise)
     rounding = squared <= size * eps**2
     negligible = squared <= size * jnp.maximum(0.01**2 / limits.observations, (256 * eps) ** 2)
     return (limits.tol > 0) & jnp.isfinite(step.value) & (close | rounding | (stalled & negligible))
