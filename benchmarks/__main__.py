@@ -5,113 +5,105 @@ threads. Times are the least of several warm runs, in float32.
 """
 
 import argparse
+import json
 import os
 import pickle
 import re
-import subprocess
 import sys
 import tempfile
-import time
-import warnings
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from benchmarks import families, mixtures
+from benchmarks import accelerator, families, mixtures, regressions, timing
 from benchmarks.case import Case
 
-CASES = {case.name: case for case in (*mixtures.CASES, *families.CASES)}
-_SECONDS_PER_TIMING = 0.5
 _TOLERANCE = 1e-4
 
 
-class Result(NamedTuple):
-    first_call: float
-    seconds: float
-    answer: Any
-
-
-def measure(case: Case, library: str) -> Result:
-    run = case.contenders[library](case.data())
-    first, best = [], []
-    for amount in case.amounts:
-        times: list[float] = []
-        while len(times) < 2 or (sum(times[1:]) < _SECONDS_PER_TIMING and len(times) < 200):
-            start = time.perf_counter()
-            answer = run(amount)
-            times.append(time.perf_counter() - start)
-        first.append(times[0])
-        best.append(min(times))
-    if len(best) == 2:
-        best = [(best[1] - best[0]) / (case.amounts[1] - case.amounts[0])]
-    return Result(first[0], best[0] / (1 if library == "jaxmle" else case.peer_share), answer)
-
-
-def in_subprocess(case: Case, library: str, threads: int | None, timeout: float) -> Result | str:
-    names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS") if threads else ()
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "result"
-        command = [sys.executable, "-m", "benchmarks", case.name, "--worker", library, str(path)]
-        environment = os.environ | dict.fromkeys(names, str(threads))
-        try:
-            done = subprocess.run(
-                command, env=environment, timeout=timeout, capture_output=True, text=True
-            )
-        except subprocess.TimeoutExpired:
-            return "timed out"
-        if done.returncode:
-            return "failed: " + (done.stderr.strip().splitlines() or ["killed"])[-1][:80]
-        return Result(*pickle.loads(path.read_bytes()))
-
-
-def compare(case: Case, timeout: float) -> bool:
-    """Print one case, and say whether jaxmle's answer held up."""
-    data, ours = case.data(), in_subprocess(case, "jaxmle", None, timeout)
+def compare(case: Case, args: argparse.Namespace, limits: tuple[float, float]) -> dict[str, Any]:
+    """Print one case, and return its record."""
     print(f"\n{case.name}")
-    if isinstance(ours, str):
-        print(f"  jaxmle        {ours}")
-        return False
-    score, ratios, sound = case.score(data, ours.answer), [], True
-    print(f"  jaxmle        {ours.seconds * 1e3:11.3f} ms", end="   ")
-    print(f"first call {ours.first_call:.1f} s, score {score:.5f}")
-    for peer in list(case.contenders)[1:]:
-        # XLA sizes its own thread pool.
-        settings = (None,) if peer == "gmmx" else case.threads
-        tries = [in_subprocess(case, peer, threads, timeout) for threads in settings]
-        results = [result for result in tries if isinstance(result, Result)]
-        if not results:
-            print(f"  {peer:13} {tries[0]}")
+    data = case.data()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "case").write_bytes(pickle.dumps((case.contenders, data, case.amounts)))
+        ours = [
+            timing.in_subprocess(folder, "jaxmle", None, args.timeout, python)
+            for python in (sys.executable, *args.also)
+        ]
+        peers = {
+            peer: _fastest(case, peer, folder, args.timeout) for peer in [*case.contenders][1:]
+        }
+
+    record: dict[str, Any] = {"name": case.name, "target": case.target, "sound": False}
+    if failures := [result for result in ours if isinstance(result, str)]:
+        print(f"  {'jaxmle':16} {failures[0]}")
+        return record
+    scores = [case.score(data, result.answer) for result in ours]
+    for result, score in zip(ours, scores, strict=True):
+        line = f"{result.seconds * 1e3:11.3f} ms   first call {result.first_call:.1f} s"
+        if case.floor is not None:
+            floor = max(work / rate for work, rate in zip(case.floor(data), limits, strict=True))
+            line += f", {floor / result.seconds:.0%} of the machine's limit"
+        print(f"  {'jaxmle':16} {line}, score {score:.5f}")
+
+    record["sound"], times = True, []
+    for peer, result in peers.items():
+        if isinstance(result, str):
+            print(f"  {peer:16} {result}")
             continue
-        best = min(results, key=lambda result: result.seconds)
-        gap = case.score(data, best.answer) - score
-        verdict = "same answer" if abs(gap) <= _TOLERANCE else f"score {gap:+.5f}"
-        sound &= not gap > _TOLERANCE and (abs(gap) <= _TOLERANCE or not case.same_answer)
-        ratios.append(best.seconds / ours.seconds)
-        print(f"  {peer:13} {best.seconds * 1e3:11.3f} ms {ratios[-1]:9.1f}×  {verdict}")
-    if ratios:
-        print(f"  over the fastest peer: {min(ratios):.1f}×", flush=True)
-    return sound
+        times.append(result.seconds / case.peer_share)
+        gap = case.score(data, result.answer) - min(scores)
+        same = abs(gap) <= _TOLERANCE
+        record["sound"] &= same or not (case.same_answer or gap > 0)
+        verdict = "same answer" if same else f"score {gap:+.5f}"
+        print(
+            f"  {peer:16} {times[-1] * 1e3:11.3f} ms {times[-1] / ours[0].seconds:9.1f}×  {verdict}"
+        )
+    if times:
+        record["ratios"] = [min(times) / result.seconds for result in ours]
+        shown = ", ".join(f"{ratio:.1f}×" for ratio in record["ratios"])
+        print(f"  over the fastest peer: {shown} (target {case.target:g}×)", flush=True)
+    return record
+
+
+def _fastest(case: Case, peer: str, folder: Path, timeout: float) -> timing.Result | str:
+    # XLA sizes its own thread pool.
+    settings = (None,) if peer == "gmmx" else case.threads
+    tries = [timing.in_subprocess(folder, peer, threads, timeout) for threads in settings]
+    results = [result for result in tries if isinstance(result, timing.Result)]
+    return min(results, key=lambda result: result.seconds, default=tries[0])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression on case names")
+    parser.add_argument("--gpu", action="store_true", help="run the cases that are sized for a GPU")
     parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
-    parser.add_argument("--timeout", type=float, default=45, help="seconds for each process")
-    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--timeout", type=float, default=60, help="seconds for each process")
+    parser.add_argument(
+        "--also", nargs="*", default=[], metavar="PYTHON", help="time jaxmle in these too"
+    )
+    parser.add_argument("--save", type=Path, help="write the ratios here, for benchmarks.chart")
     args = parser.parse_args()
-    if args.worker:
-        warnings.simplefilter("ignore")
-        library, path = args.worker
-        Path(path).write_bytes(pickle.dumps(tuple(measure(CASES[args.pattern], library))))
-        return 0
-    cases = [case for name, case in CASES.items() if re.search(args.pattern, name)]
+    cases = (
+        accelerator.CASES if args.gpu else [*mixtures.CASES, *regressions.CASES, *families.CASES]
+    )
+    cases = [case for case in cases if re.search(args.pattern, case.name)]
     if args.list:
         print("\n".join(case.name for case in cases))
         return 0
+
+    # Processes share the card, so none may reserve it.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    limits = timing.machine_limits()
     print(f"JAX {version('jax')}, {os.cpu_count()} cores; the score is the log-likelihood per row")
-    unsound = [case.name for case in cases if not compare(case, args.timeout)]
-    if unsound:
+    print(f"Limits: {limits[0] / 1e9:,.0f} GFLOP/s in a product, {limits[1] / 1e9:,.0f} GB/s read")
+    records = [compare(case, args, limits) for case in cases]
+    if args.save:
+        args.save.write_text(json.dumps(records, indent=1))
+    if unsound := [record["name"] for record in records if not record["sound"]]:
         print("\nAnswers differ in:", ", ".join(unsound))
     return int(bool(unsound) or not cases)
 

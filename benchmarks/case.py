@@ -22,5 +22,9 @@ class Case:
     """The settings at which to try each peer."""
     peer_share: float = 1
     """The part of the work that the peers' loops do; their times are scaled up to the whole."""
+    target: float = 2
+    """The ratio to the fastest peer that is aimed at."""
+    floor: Callable[[Any], tuple[float, float]] | None = None
+    """Of the data: the floating-point operations and the bytes that the work cannot do without."""
     same_answer: bool = True
     """Whether the peers must reach our answer, and not merely no better one."""

@@ -9,7 +9,20 @@ from scipy import optimize, stats
 
 from benchmarks.case import Case, Run
 
-_LARGE, _NUM_SMALL, _SMALL, _NUM_LOOPED = 200_000, 2000, 100, 10
+_LARGE, _NUM_SMALL, _SMALL, _NUM_LOOPED = 200_000, 10_000, 100, 10
+_ONE_LINERS = (
+    "MultivariateNormal",
+    "Exponential",
+    "Gamma",
+    "Beta",
+    "LogNormal",
+    "Laplace",
+    "VonMises",
+)
+_LARGER = {"Normal": 20_000_000} | dict.fromkeys(_ONE_LINERS, 5_000_000)
+"""Where SciPy needs only a few sums, it takes more rows to make a large input."""
+_TARGETS = {"large Normal": 4, "small Gamma": 100}
+_TARGETS |= {f"small {name}": 1000 for name in ("Weibull", "StudentT", "GEV")}
 
 
 class Family(NamedTuple):
@@ -157,11 +170,8 @@ def _score(name: str, x: np.ndarray, answers: Any) -> float:
 
 
 def _case(name: str, title: str, sets: int, rows: int) -> Case:
-    peer = (
-        "statsmodels"
-        if hasattr(FAMILIES[name].truth, "dist") and hasattr(FAMILIES[name].truth, "pmf")
-        else "SciPy"
-    )
+    truth = FAMILIES[name].truth
+    peer = "statsmodels" if hasattr(truth, "dist") and hasattr(truth, "pmf") else "SciPy"
     return Case(
         f"{title} {name}",
         functools.partial(_data, name, sets, rows),
@@ -169,9 +179,10 @@ def _case(name: str, title: str, sets: int, rows: int) -> Case:
         functools.partial(_score, name),
         threads=(1,),
         peer_share=min(sets, _NUM_LOOPED) / sets,
+        target=_TARGETS.get(f"{title} {name}", 2),
         same_answer=False,
     )
 
 
-CASES = [_case(name, "large", 1, _LARGE) for name in FAMILIES]
+CASES = [_case(name, "large", 1, _LARGER.get(name, _LARGE)) for name in FAMILIES]
 CASES += [_case(name, "small", _NUM_SMALL, _SMALL) for name in FAMILIES]

@@ -1,8 +1,9 @@
 """Choosing among models by an information criterion."""
 
 import dataclasses
+import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +25,7 @@ from jaxmle._fitting.solvers import EM
 from jaxmle._models.mixture import Mixture
 from jaxmle._numerics import trees
 from jaxmle._numerics.programs import program
+from jaxmle._numerics.progress import bar
 from jaxmle._numerics.status import FitError, Status
 
 _CRITERIA = ("bic", "aic", "icl")
@@ -75,7 +77,12 @@ class _Scored(NamedTuple):
 
 
 def select(
-    candidates: Iterable[Distribution], x: Any, *, criterion: str = "bic", **keywords: Any
+    candidates: Iterable[Distribution],
+    x: Any,
+    *,
+    criterion: str = "bic",
+    progress: bool = False,
+    **keywords: Any,
 ) -> Selection:
     """Fit each candidate, and pick the one with the lowest criterion.
 
@@ -87,6 +94,7 @@ def select(
     Args:
         criterion: `"bic"`, `"aic"`, or `"icl"`: the BIC less twice the log posterior of each row's
             likeliest component, which favours clusters that are well apart.
+        progress: whether to show a bar, which needs tqdm.
         keywords: those of `fit`, for every candidate.
     """
     models = list(candidates)
@@ -100,10 +108,14 @@ def select(
     groups: dict[Any, list[int]] = {}
     for index, model in enumerate(models):
         groups.setdefault(_sweep_of(model, keywords) or index, []).append(index)
-    scored: dict[int, _Scored] = {}
-    for indices in groups.values():
-        group = _fit_group([models[index] for index in indices], x, keywords, criterion == "icl")
-        scored |= zip(indices, group, strict=True)
+    order = list(itertools.chain(*groups.values()))
+    results = itertools.chain.from_iterable(
+        _fit_group([models[index] for index in indices], x, keywords, criterion == "icl")
+        for indices in groups.values()
+    )
+    if progress:
+        results = bar("select", len(models), "fit", iterable=results)
+    scored = dict(zip(order, results, strict=True))
     fits, penalties = zip(*(scored[index] for index in range(len(models))), strict=True)
     scores = np.array([one.aic if criterion == "aic" else one.bic for one in fits], float)
     selection = Selection(
@@ -128,7 +140,7 @@ def _sweep_of(model: Any, keywords: dict[str, Any]) -> Any:
 
 def _fit_group(
     models: list[Any], x: Any, keywords: dict[str, Any], classify: bool
-) -> list[_Scored]:
+) -> Iterator[_Scored]:
     largest = max(models, key=lambda model: getattr(model, "num_components", 1))
     template, rows = intake.read(largest, x, **{k: v for k, v in keywords.items() if k in _DATA})
     padded = intake.pad(rows)
@@ -147,7 +159,7 @@ def _fit_group(
         penalty = float(_misclassification(result.model, padded)) if mixed else 0.0
         return _Scored(result if len(models) == 1 else _without_idle(result, model), penalty)
 
-    return [score(model) for model in models]
+    return map(score, models)
 
 
 def _without_idle(result: Fit[Any], template: Mixture) -> Fit[Any]:

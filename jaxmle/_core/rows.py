@@ -95,7 +95,6 @@ class Rows:
             harmless: tells the rows that need no hiding, so that a zero weight has its derivative.
         """
         clean = self._cleaner()
-        size = blocks.block_size(width)
 
         def weighted_term(block: Self, fresh: Array) -> Any:
             if harmless is not None and block.weight is not None:
@@ -108,15 +107,15 @@ class Rows:
 
         sum_blocks = blocks.sum_copied_blocks if self.differentiable else blocks.sum_blocks
         if self.shards == 1:
-            return sum_blocks(weighted_term, self, size)
-        sums = jax.vmap(lambda part: sum_blocks(weighted_term, part, size))(self._stacked())
+            return sum_blocks(weighted_term, self, width)
+        sums = jax.vmap(lambda part: sum_blocks(weighted_term, part, width))(self._stacked())
         return shards.add_up(sums)
 
     def map(self, function: Callable[[Self], Any], width: int = 1) -> Any:
         """`function(block)`, which has an entry for each row, for all the rows as they are."""
         if self.shards > 1:
             return shards.join(jax.vmap(lambda part: part.map(function, width))(self._stacked()))
-        return blocks.map_blocks(function, self, blocks.block_size(width))
+        return blocks.map_blocks(function, self, width)
 
     def sample(self, size: int, importance: Array | None = None) -> Self:
         """All the rows, or `size` of them spread evenly by weight, with the same total weight.

@@ -32,6 +32,7 @@ from jaxmle._models import order
 from jaxmle._models.mixture import Mixture
 from jaxmle._numerics.fixed_point import Climb
 from jaxmle._numerics.programs import program
+from jaxmle._numerics.progress import Counter
 from jaxmle._numerics.status import Status, is_converged
 
 
@@ -51,6 +52,7 @@ def fit(
     key: Array | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
+    progress: bool = False,
     throw: bool = True,
 ) -> Fit[Model]:
     """Estimate the parameters that `model` leaves out, by maximum likelihood or MAP.
@@ -77,6 +79,7 @@ def fit(
         tol: the distance to the optimum to stop at, in standard errors: by default 1e-3 in
             float32 and 1e-6 in float64. 0 runs all `max_steps`.
         max_steps: the most steps in one run.
+        progress: whether a bar, which needs tqdm, counts the passes over the data or a sample.
         throw: whether to raise and warn outside traced code. `Fit.status` tells either way.
 
     Raises:
@@ -89,7 +92,10 @@ def fit(
     )
     check_request(template, solver, constraints, tol, max_steps)
     settings = Settings(template._read_start(start), key, tol, max_steps)
-    result = fit_rows(template, intake.pad(rows), prior, constraints, settings, solver)
+    counter = Counter("fit", None, " passes") if progress else None
+    result = fit_rows(
+        template, intake.pad(rows), prior, constraints, settings, solver, None, counter
+    )
     if throw and not isinstance(result.status, jax.core.Tracer):
         messages.report(
             result, rows, constrained=constraints is not None, started=start is not None
@@ -120,7 +126,7 @@ def read_arguments(
     return template, rows, prior, priors.as_pytree(constraints, "constraints")
 
 
-@program("solver")
+@program("solver", "counter")
 def fit_rows(
     template: Model,
     rows: Rows,
@@ -129,16 +135,19 @@ def fit_rows(
     settings: Settings,
     solver: Solver | None,
     active: int | None = None,
+    counter: Counter | None = None,
 ) -> Fit[Model]:
     """The compiled core, which never raises for the values that it is given."""
     with jax.default_matmul_precision("highest"):
         problem = pose(template, rows, prior, constraints).replace(active=active)
-        frozen, settings = lax.stop_gradient((problem, settings))
+        frozen, settings = lax.stop_gradient((problem.replace(counter=counter), settings))
         if settings.start is not None:
             require_complete(settings.start)
             settings = settings._replace(start=frozen.adopt(settings.start))
         reorder = settings.start is None and constraints is None
         known = as_fit(template, frozen, _solve(frozen, solver, settings), reorder)
+    if counter is not None:
+        known = dataclasses.replace(known, status=counter.close_after(known.status))
     names = derivatives.Estimates._fields
     estimates = lax.stop_gradient(derivatives.Estimates(*(getattr(known, n) for n in names)))
     estimates = derivatives.attach(estimates, problem, is_converged(known.status))

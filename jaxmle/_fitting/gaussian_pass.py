@@ -61,19 +61,17 @@ def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
     """The log-likelihood, and the components' moments about their own means."""
     normals, centre = mixture.components, _centre(mixture)
     size, means = len(centre), normals.loc - centre
-    first, second = _pairs(size, normals._full)
     coefficients = _coefficients(normals, means)
 
     def block_sums(block: Rows) -> tuple[Array, Array]:
-        columns = jnp.concatenate([jnp.ones((1, len(block)), centre.dtype), (block.x - centre).T])
-        features = columns[first] * columns[second]
+        features = _features((block.x - centre).T, normals.covariance_type)
         log_probs = mask_by_labels(linalg.matmul(coefficients, features), block.labels)
         log_probs, shares = posterior(mixture.weights, log_probs)
         return weighted_sum(block.weight, log_probs), linalg.matmul(
             features, (shares * block.weight).T
         )
 
-    log_likelihood, sums = rows.total(block_sums, len(first) + len(means))
+    log_likelihood, sums = rows.total(block_sums, sum(coefficients.shape))
     counts, totals, products = sums[0], sums[1 : size + 1].T, sums[size + 1 :].T
     deviations = totals - counts[:, None] * means
     if normals._full:
@@ -82,7 +80,8 @@ def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
         products = products[:, np.maximum(position, position.T)]
         squares = products - linalg.outer(totals, means) - linalg.outer(means, deviations)
     else:
-        squares = products - totals * means - means * deviations
+        per_column = products / size if normals.covariance_type == "spherical" else products
+        squares = normals._pooled(per_column - totals * means - means * deviations)
     return log_likelihood, Moments(counts, deviations, squares, counts)
 
 
@@ -121,10 +120,15 @@ def _centre(mixture: Mixture) -> Array:
     return (loc.min(0) + loc.max(0)) / 2
 
 
-def _pairs(size: int, full: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Which two of the columns [1, x] make each feature: 1, then x, then its products."""
-    first, second = np.tril_indices(size) if full else np.diag_indices(size)
-    return np.r_[np.arange(size + 1), first + 1], np.r_[np.zeros(size + 1, int), second + 1]
+def _features(x: Array, covariance_type: str) -> Array:
+    """1, then the columns, then those of their products that the covariances weigh."""
+    ones = jnp.ones_like(x[:1])
+    if covariance_type != "full":
+        squares = x**2 if covariance_type == "diag" else jnp.sum(x**2, 0, keepdims=True)
+        return jnp.concatenate([ones, x, squares])
+    columns, (first, second) = jnp.concatenate([ones, x]), np.tril_indices(len(x))
+    alone = np.arange(len(columns))
+    return columns[np.r_[alone, first + 1]] * columns[np.r_[0 * alone, second + 1]]
 
 
 def _coefficients(normals: MultivariateNormal, means: Array) -> Array:
@@ -137,5 +141,6 @@ def _coefficients(normals: MultivariateNormal, means: Array) -> Array:
         quadratic = jnp.where(first == second, -precision / 2, -precision)
     else:
         linear, quadratic = whitening * whitened, -(whitening**2) / 2
+        quadratic = quadratic[:, :1] if normals.covariance_type == "spherical" else quadratic
     constant = normals._log_peak() - jnp.sum(whitened**2, -1) / 2
     return jnp.concatenate([constant[:, None], linear, quadratic], axis=1)

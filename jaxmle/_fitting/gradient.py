@@ -108,6 +108,7 @@ def _descend_on_batches(
             model = chart.move(point)
             return -problem.objective(model, block_log_likelihood(model, batch))
 
+        problem.count_pass()
         point, carried = state
         value, gradient = jax.value_and_grad(loss)(point)
         update, carried = optimizer.update(

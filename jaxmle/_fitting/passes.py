@@ -91,6 +91,7 @@ def conclude(
 def summarize(update: Update, anchor: Any, problem: Problem) -> tuple[Array, Statistics]:
     """The log-likelihood and the statistics."""
     rows = problem.rows
+    problem.count_pass()
 
     def block_sums(block: Rows) -> tuple[Array, Statistics]:
         statistics = update.statistics(anchor, problem.template, block)

@@ -18,6 +18,7 @@ from jaxmle._fitting import priors
 from jaxmle._numerics import trees
 from jaxmle._numerics.curvature import Basis
 from jaxmle._numerics.descent import Limits
+from jaxmle._numerics.progress import Counter
 
 SAMPLE_SIZE = 4096
 _MAX_WHITENED_SIZE = 256
@@ -34,6 +35,8 @@ class Problem:
     active: Array | None = None
     """Of a mixture's components, how many are in use; the rest idle at zero weight. It lets one
     program serve every number of components."""
+    counter: Counter | None = dataclasses.field(default=None, metadata={"static": True})
+    """A progress bar for the passes over the rows."""
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -80,7 +83,12 @@ class Problem:
             raise ValueError("start is a batch of models. Use jax.vmap to fit from each of them.")
         return model
 
+    def count_pass(self) -> None:
+        if self.counter is not None:
+            self.counter.add(1)
+
     def log_likelihood(self, model: Any) -> Array:
+        self.count_pass()
         return total_log_likelihood(model, self.rows)
 
     def objective(self, model: Any, log_likelihood: Array) -> Array:

@@ -1,15 +1,18 @@
 """Sums over rows, taken a block at a time.
 
 Temporaries stay in cache, memory does not grow with the number of rows, and compensated
-addition keeps a float32 total accurate over any number of blocks.
+addition keeps a float32 total accurate over any number of blocks. A CPU takes the blocks in turn.
+An accelerator takes the same blocks, and so keeps the same accuracy, in many lanes at once.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from jaxmle._numerics import trees
 
@@ -17,6 +20,7 @@ T = TypeVar("T")
 
 _MAX_ROWS = 4096
 _MAX_ELEMENTS = 2**20
+_MAX_ELEMENTS_IN_LANES = 2**27
 
 
 def block_size(width: int) -> int:
@@ -28,57 +32,88 @@ def num_rows(table: Any) -> int:
     return len(jax.tree.leaves(table)[0])
 
 
-def sum_blocks(term: Callable[[T, Array], Any], table: T, size: int) -> Any:
+def sum_blocks(term: Callable[[T, Array], Any], table: T, width: int) -> Any:
     """Sum `term(block, fresh)` over the rows of a pytree, copying nothing.
 
     The last block overlaps the one before it; `fresh` is false for the rows seen already.
     """
-    rows = num_rows(table)
+    rows, size = num_rows(table), block_size(width)
     if rows <= size:
         return term(table, jnp.ones(rows, bool))
 
+    @jax.jit
     def term_at(index: Array) -> Any:
         first = jnp.minimum(index * size, rows - size)
         block = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, first, size), table)
         return term(block, first + jnp.arange(size) >= index * size)
 
-    # Traced once, for its shapes and for the loop.
-    term_at = jax.jit(term_at)
-    count = -(-rows // size)
-    zero = trees.zeros_like(jax.eval_shape(term_at, jnp.zeros((), int)))
-    sums = lax.fori_loop(0, count, lambda index, sums: _add(sums, term_at(index)), (zero, zero))
-    return jax.tree.map(jnp.add, *sums)
+    return _sum_terms(term_at, jnp.arange(-(-rows // size)), size * width)
 
 
-def sum_copied_blocks(term: Callable[[T, Array], Any], table: T, size: int) -> Any:
+def sum_copied_blocks(term: Callable[[T, Array], Any], table: T, width: int) -> Any:
     """`sum_blocks` over a copy in blocks, whose gradient in the rows takes linear time."""
-    rows = num_rows(table)
+    rows, size = num_rows(table), block_size(width)
     if rows <= size:
-        return sum_blocks(term, table, size)
-    index = jnp.arange(-(-rows // size) * size).reshape(-1, size)
-    blocks = trees.take(table, jnp.minimum(index, rows - 1)), index < rows
-    term = jax.checkpoint(term, prevent_cse=False)
-    zero = trees.zeros_like(jax.eval_shape(term, *trees.take(blocks, 0)))
-    sums, _ = lax.scan(lambda sums, block: (_add(sums, term(*block)), None), (zero, zero), blocks)
-    return jax.tree.map(jnp.add, *sums)
+        return sum_blocks(term, table, width)
+    fresh = jnp.arange(-(-rows // size) * size).reshape(-1, size) < rows
+    term_of = jax.jit(jax.checkpoint(lambda block: term(*block), prevent_cse=False))
+    return _sum_terms(term_of, (_in_blocks(table, size), fresh), size * width)
 
 
-def map_blocks(function: Callable[[T], Any], table: T, size: int) -> Any:
+def map_blocks(function: Callable[[T], Any], table: T, width: int) -> Any:
     """`function(block)` for every block, joined along the rows."""
-    rows = num_rows(table)
+    rows, size = num_rows(table), block_size(width)
     if rows <= size:
         return function(table)
-    index = jnp.arange(-(-rows // size) * size).clip(max=rows - 1).reshape(-1, size)
-    results = lax.map(function, trees.take(table, index))
+    in_turn = functools.partial(lax.map, jax.jit(function))
+    in_lanes = functools.partial(in_turn, batch_size=_num_lanes(size * width))
+    results = lax.platform_dependent(_in_blocks(table, size), cpu=in_turn, default=in_lanes)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:rows], results)
 
 
-def _add(sums: tuple[Any, Any], addend: Any) -> tuple[Any, Any]:
-    """Kahan's summation: carry what rounding lost into the next addition."""
-    total, lost = sums
-    addend = jax.tree.map(jnp.add, addend, lost)
-    new = jax.tree.map(jnp.add, total, addend)
-    lost = jax.tree.map(
-        lambda old, add, new: jnp.where(jnp.isfinite(new), add - (new - old), 0), total, addend, new
+def _in_blocks(table: T, size: int) -> T:
+    """Filled up with copies of the first rows."""
+
+    def stack(leaf: Array) -> Array:
+        filled = jnp.concatenate([leaf, leaf[: -len(leaf) % size]])
+        return filled.reshape(len(filled) // size, size, *leaf.shape[1:])
+
+    return jax.tree.map(stack, table)
+
+
+def _num_lanes(elements: int) -> int:
+    return max(_MAX_ELEMENTS_IN_LANES // max(elements, 1), 1)
+
+
+def _sum_terms(term: Callable[[T], Any], blocks: T, elements: int) -> Any:
+    """The sum over a stack of blocks, on each of which `term` holds so many numbers."""
+    shapes = jax.eval_shape(lambda: term(trees.take(blocks, 0)))
+    # One vector needs one kernel, where a tree needs one for each leaf.
+    zero, unravel = ravel_pytree(trees.zeros_like(shapes))
+
+    def flat(block: T) -> Array:
+        return ravel_pytree(term(block))[0]
+
+    def in_turn(term: Callable[[Any], Array], blocks: Any) -> Array:
+        sums = lax.scan(lambda sums, one: (_add(*sums, term(one)), None), (zero, zero), blocks)[0]
+        return sums[0] + sums[1]
+
+    def in_lanes(blocks: T) -> Array:
+        count = num_rows(blocks)
+        lanes = -(-count // -(-count // _num_lanes(elements + zero.size)))
+        used = jnp.arange(-(-count // lanes) * lanes).reshape(-1, lanes, 1) < count
+        return in_turn(
+            lambda group: jnp.where(group[1], jax.vmap(flat)(group[0]), 0).sum(0),
+            (_in_blocks(blocks, lanes), used),
+        )
+
+    return unravel(
+        lax.platform_dependent(blocks, cpu=functools.partial(in_turn, flat), default=in_lanes)
     )
-    return new, lost
+
+
+def _add(total: Array, lost: Array, addend: Array) -> tuple[Array, Array]:
+    """Kahan's summation: carry what rounding lost into the next addition."""
+    addend += lost
+    new = total + addend
+    return new, jnp.where(jnp.isfinite(new), addend - (new - total), 0)

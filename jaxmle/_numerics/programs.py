@@ -22,10 +22,13 @@ def program(*static: str) -> Callable[[F], F]:
     """Compile a function that is called with positional arguments; `static` names some."""
 
     def decorate(function: F) -> F:
-        positions = tuple(map(list(inspect.signature(function).parameters).index, static))
+        parameters = inspect.signature(function).parameters
+        positions = tuple(map(list(parameters).index, static))
+        defaults = tuple(parameter.default for parameter in parameters.values())
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
+            arguments += defaults[len(arguments) :]
             traced = [value for index, value in enumerate(arguments) if index not in positions]
             leaves, structure = jax.tree.flatten(traced)
             types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in leaves)

@@ -15,17 +15,28 @@ def bar(description: str, total: int | None = None, unit: str = "it", **options:
 
 @dataclasses.dataclass(frozen=True)
 class Counter:
-    """A bar for compiled code, open from the first count to the last."""
+    """A bar for compiled code, open from the first count until `total` or `close_after`."""
 
     description: str
-    total: int
+    total: int | None
     unit: str
 
     def __post_init__(self) -> None:
         _tqdm()
 
-    def add(self, count: Array) -> None:
+    def add(self, count: Array | int) -> None:
         jax.debug.callback(self._show, count)
+
+    def close_after(self, result: Array) -> Array:
+        """Close the bar once `result` is known, and pass it on. Lanes of a `vmap` share one call."""
+        shape = jax.ShapeDtypeStruct(result.shape, result.dtype)
+        return jax.pure_callback(self._close, shape, result, vmap_method="broadcast_all")
+
+    def _close(self, result: Array) -> Array:
+        with _lock:
+            if self in _open_bars:
+                _open_bars.pop(self).close()
+        return result
 
     def _show(self, count: Array) -> None:
         if not count:
@@ -35,7 +46,7 @@ class Counter:
             if self not in _open_bars:
                 _open_bars[self] = bar(self.description, self.total, self.unit)
             _open_bars[self].update(int(count))
-            if _open_bars[self].n >= self.total:
+            if self.total is not None and _open_bars[self].n >= self.total:
                 _open_bars.pop(self).close()
 
 
