@@ -28,7 +28,7 @@ class Counter:
         jax.debug.callback(self._show, count)
 
     def close_after(self, result: Array) -> Array:
-        """Close the bar once `result` is known, and pass it on. Lanes of a `vmap` share one call."""
+        """Close the bar once `result` is known, and pass it on. Lanes of a `vmap` share a call."""
         shape = jax.ShapeDtypeStruct(result.shape, result.dtype)
         return jax.pure_callback(self._close, shape, result, vmap_method="broadcast_all")
 
