@@ -12,7 +12,7 @@ from jaxmle._core.node import constant, parameter
 from jaxmle._core.rows import Rows
 from jaxmle._families import draws, outcomes
 from jaxmle._families.dirichlet import tail_sums
-from jaxmle._families.proportions import Die, root_change
+from jaxmle._families.proportions import Die, root_change, rounding_in
 from jaxmle._numerics import special
 
 
@@ -83,9 +83,7 @@ def _log_mass(x: Array, total: Array, probs: Array) -> Array:
     """Independent Poisson counts, given their sum."""
     counts = special.poisson_log_mass(x, total[..., None] * probs).sum(-1)
     # This term makes the gradient x / probs off the simplex too, as the Lagrangian solver needs.
-    # The part of it that is only the rounding of `probs` would be magnified by `total`.
     excess = probs.sum(-1) - 1
-    rounding = jnp.where(jnp.abs(excess) < 8 * jnp.finfo(x.dtype).eps, excess, 0)
-    off_simplex = total * (excess - jax.lax.stop_gradient(rounding))
+    off_simplex = total * (excess - rounding_in(excess))
     log_mass = counts + special.log_factorial_remainder(total) + off_simplex
     return jnp.where(_adds_up(x, total), log_mass, -jnp.inf)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxmle._core.distribution import Distribution, Estimator
 from jaxmle._core.rows import Rows
@@ -23,7 +23,8 @@ class Die(Distribution):
         return self._estimate(self._statistics(rows) / rows.weight.sum() * len(rows) + 0.5, self)
 
     def _log_ratio(self, anchor: Self, statistics: Array) -> Array:
-        return jnp.sum(log_ratio(statistics, self.probs, anchor.probs))
+        excess = rounding_in(jnp.sum(self.probs - anchor.probs))
+        return jnp.sum(log_ratio(statistics, self.probs, anchor.probs)) - statistics.sum() * excess
 
     def _estimate(self, statistics: Array, template: Self) -> Self:
         counts = jnp.maximum(statistics, 0)
@@ -44,7 +45,19 @@ def proportion(successes: Array, failures: Array) -> Array:
 def log_ratio(count: Array, new: Array, old: Array) -> Array:
     """count · log(new / old), which is 0 with a zero gradient where the count is."""
     seen = count != 0
-    return count * jnp.log(jnp.where(seen, new, 1) / jnp.where(seen, old, 1))
+    new, old = jnp.where(seen, new, 1), jnp.where(seen, old, 1)
+    # A large count would magnify the rounding of a ratio near 1.
+    near = jnp.abs(new - old) < old / 2
+    return count * jnp.where(
+        near, jnp.log1p(jnp.where(near, new - old, 0) / old), jnp.log(new / old)
+    )
+
+
+def rounding_in(excess: Array) -> Array:
+    """An excess in a sum of probabilities if it is only rounding, which large counts magnify."""
+    return lax.stop_gradient(
+        jnp.where(jnp.abs(excess) < 8 * jnp.finfo(excess.dtype).eps, excess, 0)
+    )
 
 
 def root_change(old: Array, new: Array) -> Array:
