@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxmle._core import arrays, domains
 from jaxmle._core.node import Node
+from jaxmle._numerics.scaling import with_safe_division
 
 Method = Callable[..., Any]
 
@@ -25,7 +26,8 @@ def install(cls: type) -> None:
     }
     for name, wrap in wrappers.items():
         if inspect.isfunction(method := vars(cls).get(name)):
-            setattr(cls, name, wrap(method))
+            written_here = cls.__module__.startswith("jaxmle.") or name == "sample"
+            setattr(cls, name, wrap(method if written_here else with_safe_division(method)))
     for name in ("mean", "variance"):
         if isinstance(moment := vars(cls).get(name), property) and moment.fget:
             setattr(cls, name, property(_complete(moment.fget)))

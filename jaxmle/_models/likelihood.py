@@ -15,6 +15,7 @@ from jaxmle._core.guards import require_complete
 from jaxmle._core.node import Slot, checked_array, show
 from jaxmle._core.rows import Rows
 from jaxmle._numerics import meshes, trees
+from jaxmle._numerics.scaling import with_safe_division
 
 
 class Likelihood(Distribution):
@@ -63,7 +64,8 @@ class Likelihood(Distribution):
     log_prob = functools.partialmethod(_log_prob)
 
     def _log_probs(self, rows: Rows) -> Array:
-        log_probs = jnp.asarray(jax.vmap(lambda row: self.function(self.params, row))(rows.x))
+        of_row = with_safe_division(lambda row: self.function(self.params, row))
+        log_probs = jnp.asarray(jax.vmap(of_row)(rows.x))
         if log_probs.size != len(rows):
             raise ValueError(
                 "log_prob(params, row) must return one number for one row, but returned shape "
