@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+_Time = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64
+
 _INSPECTED_ROWS = 4096
 _MAX_ROUNDING = 0.01
 """The rounding error that a conversion may bring, in standard deviations of the column."""
@@ -99,7 +101,13 @@ def _holds_tracers(values: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def _host_array(value: Any, name: str) -> np.ndarray:
+    # Polars would turn dates beside numbers into counts of days or microseconds.
+    for column in value.get_columns() if hasattr(value, "get_columns") else ():
+        if column.dtype.is_temporal():
+            raise _not_numbers(np.asarray(column[:1]).flat[0] if len(column) else "", name)
     try:
+        if isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value)):
+            value = np.ma.array(value)
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(
@@ -108,7 +116,7 @@ def _host_array(value: Any, name: str) -> np.ndarray:
         ) from error
     if array.dtype.kind == "O":
         array = _from_objects(array, name)
-    if array.dtype.kind in "SUTMm":
+    if array.dtype.kind in "SUTMm" or array.dtype.names:
         raise _not_numbers(array.flat[0] if array.size else "", name)
     if np.ma.is_masked(value):
         array = np.where(value.mask, np.nan, array)
@@ -116,21 +124,24 @@ def _host_array(value: Any, name: str) -> np.ndarray:
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
-    def number(cell: Any) -> float:
+    """Frames with nullable columns come this way, so no Python code runs for each cell."""
+    cells = array.ravel()
+    kinds = np.fromiter(map(id, map(type, cells)), np.int64, len(cells))
+    missing = np.zeros(len(cells), bool)
+    for kind, first in zip(*np.unique(kinds, return_index=True), strict=True):
+        cell = cells[first]
         if cell is None or cell is np.ma.masked or type(cell).__name__ == "NAType":
-            return np.nan
-        if isinstance(cell, str | bytes) or not hasattr(cell, "__float__") or np.ndim(cell):
+            missing |= kinds == kind
+        elif isinstance(cell, str | bytes | np.ndarray | _Time) or not hasattr(cell, "__float__"):
             raise _not_numbers(cell, name)
-        return float(cell)
-
-    return np.fromiter(map(number, array.flat), float, array.size).reshape(array.shape)
+    return np.where(missing, np.nan, cells).astype(float).reshape(array.shape)
 
 
 def _not_numbers(example: Any, name: str) -> TypeError:
     if isinstance(example, str | bytes):
         kind = "strings"
         remedy = "Parse them, or code categories as 0 … K−1 with np.unique(x, return_inverse=True)."
-    elif isinstance(example, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
+    elif isinstance(example, _Time):
         kind = "dates or durations"
         remedy = "Convert them to numbers, such as (x - x.min()) / np.timedelta64(1, 'D')."
     else:
