@@ -20,7 +20,7 @@ from jaxmle._core.chart import Chart
 from jaxmle._core.rows import Rows
 from jaxmle._families.laplace import has_kinks
 from jaxmle._fitting.problem import Problem
-from jaxmle._numerics import linalg
+from jaxmle._numerics import limits, linalg
 from jaxmle._numerics.curvature import Basis, Dense, Loss
 
 KINDS = ("observed", "sandwich")
@@ -64,14 +64,15 @@ class _Surface(NamedTuple):
 def measure(recalled: Recalled, kind: str) -> Information:
     problem, model, refusal = recalled.open()
     chart = problem.chart(model)
-    entries, identity = Entries(chart), jnp.eye(chart.size, dtype=model._dtype)
-    none = jnp.zeros(chart.size, bool)
+    remedy = "Use jaxmle.bootstrap, which forms no matrix."
+    limits.require(chart.size, limits.MATRIX_SIDE, "The information of {} parameters", remedy)
+    entries, none = Entries(chart), jnp.zeros(chart.size, bool)
 
     def loss(step: Array) -> Array:
         moved = chart.move(step)
         return problem.loss(moved) + _edge_stiffness(chart, moved)
 
-    basis = problem.score_basis(model) or Basis(identity, identity, none)
+    basis = problem.score_basis(model) or Basis.identity(chart.size, model._dtype)
     surface = _Surface(loss, basis, none, jnp.zeros((), model._dtype))
     if problem.constraints is not None:
         surface = _constrain(surface, problem, chart, chart.size - recalled.fit.num_params)

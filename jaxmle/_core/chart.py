@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxmle._core import domains
 from jaxmle._core.distribution import Distribution
 from jaxmle._core.guards import require_complete
 from jaxmle._core.node import Slot
-from jaxmle._numerics import trees
+from jaxmle._numerics import limits, trees
 
 Model = TypeVar("Model", bound=Distribution)
 
@@ -36,6 +37,8 @@ class Chart:
         self.shapes = [s.domain.step_shape(jnp.shape(s.value)) for s in self.free.values()]
         self.sizes = [math.prod(shape) for shape in self.shapes]
         self.size = sum(self.sizes)
+        remedy = "Check that rows are observations, or use fewer components, columns or categories."
+        limits.require(self.size, limits.PARAMETERS, "A model of {} parameters", remedy)
 
     @property
     def zero(self) -> Array:
@@ -43,8 +46,13 @@ class Chart:
 
     @property
     def max_step(self) -> Array:
-        limits = [slot.domain.max_step for slot in self.free.values()]
-        return jnp.asarray(np.repeat(limits, self.sizes), self.model._dtype)
+        longest = [slot.domain.max_step for slot in self.free.values()]
+        return jnp.asarray(np.repeat(longest, self.sizes), self.model._dtype)
+
+    @property
+    def bounded(self) -> np.ndarray:
+        """Which coordinates move a parameter that is not free to be any real number."""
+        return np.repeat([slot.domain != domains.real for slot in self.free.values()], self.sizes)
 
     @property
     def resolution(self) -> Array:

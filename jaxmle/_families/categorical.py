@@ -12,7 +12,7 @@ from jaxmle._core.domains import Shape
 from jaxmle._core.node import parameter, static
 from jaxmle._core.rows import Rows
 from jaxmle._families.proportions import Die, root_change
-from jaxmle._numerics import special
+from jaxmle._numerics import limits, special
 
 _MAX_COMPARED = 32
 """Up to this many categories, comparing each row with each of them beats a scatter."""
@@ -36,6 +36,8 @@ class Categorical(Die):
         size = operator.index(self.num_categories) if self.probs is None else self.probs.shape[-1]
         if size < 1:
             raise ValueError(f"num_categories must be at least 1, but is {size}.")
+        remedy = "Code the categories that occur as 0 … K−1 with np.unique(x, return_inverse=True)."
+        limits.require(size, limits.CATEGORIES, "A Categorical of {} categories", remedy)
         if self.num_categories not in (None, size):
             raise ValueError(f"num_categories is {self.num_categories}, but probs has {size}.")
         vars(self).update(num_categories=size)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._core.rows import Rows
-from jaxmle._numerics import linalg
+from jaxmle._numerics import limits, linalg
 
 
 class Conditional(NamedTuple):
@@ -29,6 +29,9 @@ def condition(loc: Array, covariance: Array, x: Array) -> Conditional:
         z, log_scales = deviation / jnp.sqrt(covariance), jnp.log(covariance) / 2
         remaining = jnp.where(given, 0, covariance)
     else:
+        remedy = 'Drop the incomplete rows, or use covariance_type="diag".'
+        what = "A full covariance of {} columns with missing cells"
+        limits.require(len(loc), limits.ROW_MATRIX_SIDE, what, remedy)
         # With the identity in the other cells, every pattern of gaps has one shape.
         identity = jnp.eye(len(loc), dtype=covariance.dtype)
         root, whitening = linalg.cholesky(

@@ -100,7 +100,11 @@ class GEV(Distribution):
 
     def _rests_on_an_end(self, rows: Rows) -> Array:
         """Whether an end of the support can near a row with no bound on the likelihood."""
-        return (self.concentration < -0.99) | (self.concentration > jnp.sum(rows.weight > 0) - 1)
+        xi, count = self.concentration, jnp.sum(rows.weight > 0, dtype=rows.dtype)
+        # A heavy tail draws the lower end up to a row, until rounding or the steps run out.
+        room = self.scale + xi * (rows.x.min() - self.loc)
+        least = 0.01 * self.scale / count**2 + 4 * jnp.finfo(xi.dtype).eps * xi * jnp.abs(self.loc)
+        return (xi < -0.99) | (xi > count - 1) | ((xi > 1) & (room >= 0) & (room < least))
 
     def _explain(self, template: Self, rows: Rows) -> str | None:
         constant = jnp.ptp(rows.x) == 0

@@ -49,6 +49,10 @@ class NegativeBinomial(Distribution):
     def _is_unidentified(self, rows: Rows) -> Array | bool:
         return self.concentration is None and rows.total(lambda block: block.sum(block.x)) == 0
 
+    def _has_drifted(self, rows: Rows) -> Array:
+        # As the concentration falls, all the mass goes to 0, whatever the mean.
+        return self.concentration * jnp.maximum(rows.weight.sum(), len(rows)) < 1e-3
+
     def _explain(self, template: Self, rows: Rows) -> str | None:
         if not template._is_unidentified(rows):
             return None

@@ -9,7 +9,7 @@ from jax import Array
 from jaxmle._core import arrays, domains
 from jaxmle._core.node import Node, constant
 from jaxmle._families.moments import Moments
-from jaxmle._numerics import linalg
+from jaxmle._numerics import limits, linalg
 
 _WEAK_SHRINKAGE = 0.01
 
@@ -39,6 +39,8 @@ class NormalInverseWishart(Node):
         """
         x = arrays.as_array(x, "x")
         x = jnp.asarray(arrays.as_floats(x, arrays.float_dtype(x), "x")).reshape(len(x), -1)
+        remedy = "Rows must be observations, so transpose x, or drop columns."
+        limits.require(x.shape[1], limits.MATRIX_SIDE, "A scale_matrix of {} columns", remedy)
         weight = 1 if sample_weight is None else arrays.as_array(sample_weight, "sample_weight")
         weight = jnp.where(jnp.isnan(x), 0, jnp.asarray(weight, x.dtype).reshape(-1, 1))
         pivot = jnp.take_along_axis(x, jnp.argmax(weight, 0, keepdims=True), 0)[0]

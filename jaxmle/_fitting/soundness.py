@@ -13,6 +13,9 @@ from jaxmle._fitting.problem import Problem
 from jaxmle._models import collapse
 from jaxmle._models.mixture import Mixture
 
+_LEAST_PULL = 0.01
+"""A row is certain if all rows like it would together lose less log-likelihood than this."""
+
 
 def is_unsound(problem: Problem, model: Any, sample: Rows, counted: Rows | None = None) -> Array:
     """Whether the model has collapsed or is a spurious mixture.
@@ -22,6 +25,8 @@ def is_unsound(problem: Problem, model: Any, sample: Rows, counted: Rows | None 
     """
     template, active = problem.template, problem.without_idle(model)
     unsound = collapse.is_collapsed(active, sample) if template._can_tighten() else jnp.array(False)
+    if isinstance(model, Mixture) and model.support.discrete and problem.prior is None:
+        unsound |= active._stack(lambda c: c._has_drifted(sample), model.num_components).any()
     if _is_regularized(problem) or not template._free_spike():
         return unsound
     unsound |= (problem.census.varied == 0) & (problem.rows.bounds is None)
@@ -39,6 +44,37 @@ def is_unsound(problem: Problem, model: Any, sample: Rows, counted: Rows | None 
         # With every label known, each component is an ordinary fit to its own rows.
         spurious &= jnp.any(sample.labels < 0)
     return unsound | spurious
+
+
+def separates(problem: Problem, model: Any) -> Array:
+    """Whether a regression has a coefficient that only rows with certain outcomes could fix.
+
+    It is the test for a runaway where the solver has no Hessian to probe with.
+    """
+    template, rows = problem.template, problem.rows
+    can_be_certain = template.support.discrete or rows.bounds is not None
+    if rows.covariates is None or problem.prior is not None or not can_be_certain:
+        return jnp.array(False)
+    mixture = isinstance(model, Mixture)
+
+    def pull(block: Rows) -> Array:
+        """(N, K): how much each row has to lose, by each component."""
+        log_probs = model._component_log_probs(block) if mixture else model._log_probs(block)[None]
+        if block.bounds is not None:
+            log_probs = jnp.where(block.bounds[0] == block.bounds[1], -1, log_probs)
+        return -(log_probs * (model._posterior(block)[1] if mixture else 1)).T
+
+    def is_loose(kind: Any, pulls: Array) -> Array:
+        weight = jnp.where(pulls * problem.census.observations > _LEAST_PULL, given, 0)
+        both = jnp.stack([given, weight])
+        before, after = lax.map(lambda w: kind._is_unidentified(rows.replace(weight=w)), both)
+        return after & ~before
+
+    given = jnp.ones(len(rows), rows.dtype) if rows.weight is None else rows.weight
+    pulls = rows.map(pull, model._row_width(rows)).T
+    if not mixture:
+        return is_loose(template, pulls[0])
+    return jnp.any(template._stack(is_loose, len(pulls), pulls) & (model.weights > 0))
 
 
 def lacks_distinct_rows(problem: Problem, sample: Rows) -> Array:

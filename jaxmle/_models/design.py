@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from jaxmle._core.rows import Rows
 from jaxmle._families.moments import centre_and_spread
-from jaxmle._numerics import linalg
+from jaxmle._numerics import limits, linalg
 
 _SAMPLE_SIZE = 4096
 _RESOLUTION = 32
@@ -47,6 +47,8 @@ def is_collinear(rows: Rows, with_intercept: bool) -> Array:
 
     Sums of squares would lose half the digits, so a sample's principal axes are taken out first.
     """
+    if rows.covariates.shape[1] > max(len(rows.covariates), limits.MATRIX_SIDE):
+        return jnp.array(True)  # and the matrices below would be larger than the data
     sample = _design(rows.sample(_SAMPLE_SIZE), with_intercept)
     units = jnp.max(jnp.abs(sample), 0)
     units = jnp.where(units > 0, units, 1)

@@ -228,7 +228,11 @@ class Regression(Distribution):
 
     def _is_unidentified(self, rows: Rows) -> Array | bool:
         can_pile = self._free_spike() and self.intercept is None and rows.offset is None
-        return self._is_collinear(rows) | (share_a_point(rows) if can_pile else False)
+        piles = share_a_point(rows) if can_pile else False
+        return self._is_collinear(rows) | piles | self._counts_say_nothing(rows)
+
+    def _counts_say_nothing(self, rows: Rows) -> Array | bool:
+        return self.support.discrete and self.family._is_unidentified(rows)
 
     def _is_collinear(self, rows: Rows) -> Array | bool:
         if self.coefficients is not None or not rows.covariates.shape[1]:
@@ -241,9 +245,11 @@ class Regression(Distribution):
     def _explain(self, template: Self, rows: Rows) -> str | None:
         if template._is_collinear(rows):
             return design.explain_collinear(rows, template.intercept is None)
+        if template._counts_say_nothing(rows):
+            return self.family._explain(template.family, rows)
         if template._is_unidentified(rows):
             return super()._explain(template, rows)
-        if self._has_drifted(rows):
+        if isinstance(self.family, Truncated) and self._has_drifted(rows):
             return DRIFTED
         if template._can_tighten() and rows.bounds is None:
             return (

@@ -12,11 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxmle._numerics import linalg
+from jaxmle._numerics import limits, linalg
 
 Loss = Callable[[Array], Array]
 
 _MAX_CG_STEPS = 50
+_MAX_COLUMNS_AT_ONCE = 512
+_LANES = 32
 
 
 class Basis(NamedTuple):
@@ -28,13 +30,23 @@ class Basis(NamedTuple):
     """Directions in which the loss may be flat."""
 
     @classmethod
-    def from_scores(cls, scores: Array) -> "Basis":
-        """Whiten the rows' gradients, (N, P). Unlike the Hessian, they square no condition."""
-        size = scores.shape[1]
-        scores = jnp.pad(jnp.nan_to_num(scores, posinf=0, neginf=0), [(0, size), (0, 0)])
+    def identity(cls, size: int, dtype: np.dtype) -> "Basis":
+        return cls(jnp.eye(size, dtype=dtype), jnp.eye(size, dtype=dtype), jnp.zeros(size, bool))
+
+    @classmethod
+    def from_scores(cls, scores: Array, apart: np.ndarray | bool = False) -> "Basis":
+        """Whiten the rows' gradients, (N, P). Unlike the Hessian, they square no condition.
+
+        Args:
+            apart: the coordinates to mix with no others. As a scale shrinks, the curvature of the
+                locations grows without limit, and would drown that of a direction with both.
+        """
+        scores = jnp.nan_to_num(scores, posinf=0, neginf=0)
         largest = jnp.max(jnp.abs(scores), 0)
         units = jnp.where(largest > 0, largest, 1)
-        values, vectors = linalg.right_singular(scores / units)
+        scores /= units
+        alone = jnp.diag(apart * jnp.linalg.norm(scores, axis=0))
+        values, vectors = linalg.right_singular(jnp.vstack([jnp.where(apart, 0, scores), alone]))
         unseen = values <= 30 * jnp.finfo(scores.dtype).eps * values[0]
         values = jnp.where(unseen, jnp.maximum(values[0], 1), values)
         return cls(vectors.T / values / units[:, None], vectors * values[:, None] * units, unseen)
@@ -104,6 +116,11 @@ class Dense(NamedTuple):
     @property
     def convex(self) -> Array:
         return ~self._concave.any()
+
+    @property
+    def singular(self) -> Array:
+        """Whether some direction is flat, or only seems so beside a far stiffer one."""
+        return jnp.abs(self.curvatures).min() <= 100 * jnp.finfo(self.slopes.dtype).eps
 
     @property
     def decrement(self) -> Array:
@@ -205,6 +222,9 @@ class MatrixFree(NamedTuple):
         share = jnp.minimum(radius, _shortening(self.newton, max_step))
         return self.newton * share, share
 
+    def probes(self, rise: Array) -> Array:
+        return jnp.nan_to_num(self.newton / self.decrement)[None] * jnp.sqrt(2 * rise)
+
     def frame(self, radius: Array, max_step: Array) -> Frame:
         step = self.step(radius, max_step)[0]
         length = jnp.sqrt(jnp.mean((step / self.scale) ** 2))
@@ -219,7 +239,14 @@ def derivatives(loss: Loss, zero: Array, basis: Basis | None = None) -> tuple[Ar
         value, slopes = jax.value_and_grad(along)(point)
         return slopes, (value, slopes)
 
-    hessian, (value, slopes) = jax.jacfwd(gradient, has_aux=True)(zero)
+    remedy = "Use a conjugate prior, a smaller model, or solver=optax.lbfgs()."
+    limits.require(len(zero), limits.MATRIX_SIDE, "A Newton step in {} parameters", remedy)
+    if len(zero) <= _MAX_COLUMNS_AT_ONCE:
+        hessian, (value, slopes) = jax.jacfwd(gradient, has_aux=True)(zero)
+    else:
+        # Every column holds a copy of all that the loss computes.
+        _, column, (value, slopes) = jax.linearize(gradient, zero, has_aux=True)
+        hessian = lax.map(column, jnp.eye(len(zero), dtype=zero.dtype), batch_size=_LANES)
     return value, slopes, hessian
 
 

@@ -21,6 +21,8 @@ _MAX_ROUNDING = 0.1
 """The largest decrement that can be put down to rounding."""
 _STALL_BUDGET = 16
 """A rejected round spends 1 of this, and an accepted one that gains nothing spends 4."""
+_RUNGS = 6
+"""How many lengths of step test for a runaway, each a quarter of the one before."""
 
 
 class Chart(Protocol):
@@ -45,6 +47,7 @@ class Solution(NamedTuple):
     point: Any
     status: Array
     num_steps: Array
+    model: Quadratic
 
 
 class Round(NamedTuple):
@@ -105,12 +108,9 @@ def minimize(
         lambda state: advance(state, model_at(state.candidate), loss, chart_at, method, limits),
         begin(start, jax.eval_shape(model_at, start)),
     )
-    solution = conclude(last, limits)
-    if not isinstance(last.model, curvature.Dense):
-        return solution
-    chart = chart_at(last.point)
-    steps = probes(last.model, chart, limits)
-    runaway = runs_away(last.model, lax.map(lambda step: loss(chart.move(step)), steps), limits)
+    solution, chart = conclude(last, limits), chart_at(last.point)
+    values = _probe(lambda step: loss(chart.move(step)), last.model, chart, limits)
+    runaway = runs_away(last.model, values, limits)
     return solution._replace(status=jnp.where(runaway, Status.DEGENERATE, solution.status))
 
 
@@ -156,7 +156,7 @@ def conclude(last: _State, limits: Limits) -> Solution:
     # Newton's last step is free, and doubles the digits.
     polished = last.model.convex & (last.model.decrement <= _tolerance(limits))
     point = trees.where((last.status == Status.CONVERGED) & polished, last.candidate, last.point)
-    return Solution(point, last.status, last.num_steps)
+    return Solution(point, last.status, last.num_steps, last.model)
 
 
 def _tolerance(limits: Limits) -> Array:
@@ -169,10 +169,12 @@ def _review(state: _State, trial: Quadratic, max_step: Array) -> _State:
     accept = trees.all_finite(trial) & (gain >= -noise)
     progress = accept & ((gain > noise) | (trial.decrement < 0.999 * state.least_decrement))
     used = state.model.step(state.radius, max_step)[1]
+    # Where the loss is nearly straight, Newton's step can be too long by many powers of ten.
+    shrink = 4 ** (1 + state.stalls // 4).astype(used.dtype)
     return state._replace(
         point=trees.where(accept, state.candidate, state.point),
         model=trees.where(accept, trial, state.model),
-        radius=jnp.where(accept, jnp.minimum(3 * state.radius, 1e3), used / 4),
+        radius=jnp.where(accept, jnp.minimum(3 * state.radius, 1e3), used / shrink),
         least_decrement=jnp.where(progress, trial.decrement, state.least_decrement),
         stalls=jnp.where(progress, 0, state.stalls + jnp.where(accept, 4, 1)).astype(jnp.int32),
     )
@@ -202,22 +204,45 @@ def _verdict(
     return jnp.where(lost, Status.FAILED, status).astype(jnp.int32), finished
 
 
-def probes(model: curvature.Dense, chart: Chart, limits: Limits) -> Array:
+def probes(model: Quadratic, chart: Chart, limits: Limits) -> Array:
     """The steps at which `runs_away` needs the loss."""
     steps = model.probes(_rise(model, limits)).clip(-10 * chart.max_step, 10 * chart.max_step)
-    return jnp.concatenate([steps, -steps])
+    factors = jnp.array([way / 4**rung for rung in range(_RUNGS) for way in (1, -1)], steps.dtype)
+    return (factors[:, None, None] * steps).reshape(-1, steps.shape[1])
 
 
-def runs_away(model: curvature.Dense, values: Array, limits: Limits) -> Array:
+def runs_away(model: Quadratic, values: Array, limits: Limits) -> Array:
     """Whether the gradient vanished only because the loss flattens out towards infinity.
 
-    A standard error away from a minimum, the loss rises on both sides; here on only one.
+    A standard error away from a minimum, the loss rises on both sides; here on only one. That
+    error may be so long that rounding spoils its direction, so shorter steps count too, unless
+    they only meet an end of the support.
     """
     rise = _rise(model, limits)
-    rises = jnp.nan_to_num(values - model.value, nan=jnp.inf).reshape(2, -1) / rise
+    rises = jnp.nan_to_num(values - model.value, nan=jnp.inf, posinf=jnp.inf)
+    rises = rises.reshape(_RUNGS, 2, -1) / rise
+    one_sided = (rises.min(1) <= 0.01) & (rises.max(1) >= 2)
     flat = model.decrement**2 <= 1e-3 * rise
-    return flat & jnp.any((rises.min(0) <= 0.01) & (rises.max(0) >= 2))
+    return flat & (one_sided[0].any() | jnp.any(one_sided & (rises.max(1) < jnp.inf)))
 
 
-def _rise(model: curvature.Dense, limits: Limits) -> Array:
+def _probe(loss: curvature.Loss, model: Quadratic, chart: Chart, limits: Limits) -> Array:
+    """The loss at `probes`, without the shorter ones once it no longer rises steeply."""
+    steps, steep = probes(model, chart, limits), model.value + 4 * _rise(model, limits)
+    width = len(steps) // _RUNGS
+
+    def unfinished(state: tuple[Array, Array]) -> Array:
+        index, values = state
+        longer = lax.dynamic_slice_in_dim(values, (index // width - 1) * width, width)
+        return (index < width) | ((index < len(steps)) & ~jnp.all(longer <= steep))
+
+    def evaluate(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        index, values = state
+        return index + 1, values.at[index].set(loss(steps[index]))
+
+    first = jnp.int32(0), jnp.full(len(steps), model.value)
+    return lax.while_loop(unfinished, evaluate, first)[1]
+
+
+def _rise(model: Quadratic, limits: Limits) -> Array:
     return jnp.maximum(0.5 / limits.observations, 100 * value_noise(model.value))
