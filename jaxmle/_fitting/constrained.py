@@ -18,6 +18,8 @@ from jaxmle._numerics.status import Status
 
 _DEFAULT_STEPS = 500
 _ROUND_STEPS = 40
+_FAR = 30
+"""In standard deviations."""
 
 
 class Coordinates:
@@ -68,7 +70,10 @@ def solve(problem: Problem, start: Any, settings: Settings) -> Outcome:
 
     def solve_from(state: _Round) -> _Round:
         coordinates, taken = Coordinates(problem, state.model), state.num_steps
-        units = _units(lambda vector: loss(coordinates.model(vector)), coordinates)
+        units, waiting = _units(lambda vector: loss(coordinates.model(vector)), coordinates)
+        # A matrix that took the shape of its location's error would be too thin to represent.
+        waiting &= (taken == 0) & (problem.constraints is None)
+        units = jnp.where(waiting, 0, units)
         steps = limits.max_steps - taken
         result = minimize_constrained(
             lambda vector: limits.observations * loss(coordinates.model(vector * units)),
@@ -81,9 +86,10 @@ def solve(problem: Problem, start: Any, settings: Settings) -> Outcome:
         model, taken = coordinates.model(result.params * units), taken + result.num_steps
         multipliers = result.multipliers * (problem.census.weight / limits.observations)
         far = jnp.any(~coordinates.bounded & (jnp.abs(result.params) > 1))
-        again = (far | (result.status == Status.MAX_STEPS)) & (result.num_steps > 0)
-        again &= (taken < limits.max_steps) & (result.status != Status.DEGENERATE)
-        return _Round(model, result.status, taken, multipliers, again)
+        status = jnp.where(waiting.any(), jnp.int32(Status.MAX_STEPS), result.status)
+        again = (far | (status == Status.MAX_STEPS)) & (result.num_steps > 0)
+        again &= (taken < limits.max_steps) & (status != Status.DEGENERATE)
+        return _Round(model, status, taken, multipliers, again)
 
     coordinates, none = Coordinates(problem, start), jnp.int32(0)
     multipliers = trees.zeros_like(jax.eval_shape(coordinates.residuals, coordinates.start))
@@ -92,13 +98,20 @@ def solve(problem: Problem, start: Any, settings: Settings) -> Outcome:
     return Outcome(last.model, None, last.status, last.num_steps, last.multipliers)
 
 
-def _units(loss: Callable[[Array], Array], coordinates: Coordinates) -> Array:
-    """Steps are measured in standard deviations, whatever the data's units."""
+def _units(loss: Callable[[Array], Array], coordinates: Coordinates) -> tuple[Array, Array]:
+    """Steps in standard deviations, and the matrices' coordinates if a location is far off."""
     units = jnp.ones_like(coordinates.start)
     if coordinates.bounded.all():
-        return units
-    scales = curvature.equilibrate(jax.linearize(jax.grad(loss), coordinates.start)[1], units)
-    return jnp.where(coordinates.bounded, 1, jnp.minimum(scales, coordinates.max_step))
+        return units, jnp.zeros(len(units), bool)
+    gradient, hessian = jax.linearize(jax.grad(loss), coordinates.start)
+    scales = curvature.equilibrate(hessian, units)
+    located = np.isinf(coordinates.max_step)
+    pull = gradient * located
+    # The Newton decrement along the locations' gradient.
+    direction = pull / jnp.abs(pull).max()
+    far = (pull @ direction) ** 2 > _FAR**2 * jnp.abs(direction @ hessian(direction))
+    waiting = far & (coordinates.max_step <= 1) & ~coordinates.bounded
+    return jnp.where(coordinates.bounded, 1, jnp.minimum(scales, coordinates.max_step)), waiting
 
 
 def num_free(problem: Problem, model: Any) -> Array:
