@@ -134,8 +134,9 @@ def bivariate_student(df, *point):
 PLACES = [(0.0, 1.0), (3e-8, 1e-8), (-2e8, 1e8)]
 SIZES = [1e-3, 0.7, 4, 300, 1e7]
 DFS = [0.1, 1, 5, 300, 1e7]
-PROBS = [1e-7, 0.01, 0.3, 0.999]
+PROBS = [1e-7, 0.01, 0.3, 0.999, 1 - 1e-7]
 PAIRS = [(1.0, 3.0, 1.5, 0.5, -1.0), (2e6, 1e12, -1e6, -3e7, 20.0)]
+PAIRS += [(1e-8, 1e-16, 1e-8, -3e-8, 0.3), (0.0, 2.0, 1.9, 1.0, -1.0)]
 LOC = np.array([1.0, -2.0, 0.5])
 MATRIX = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]])
 FACES = np.array([0.2, 0.5, 0.3])
@@ -245,7 +246,8 @@ FAMILIES = [
         {"loc": 1.0, "scale": 0.5},
         lambda loc, scale: stats.lognorm(scale, scale=np.exp(loc)),
         lambda loc, scale, x: normal(loc, scale, mp.log(x)) - mp.log(x),
-        [(m, s, np.exp(m + s * z)) for m, s, z in grid([-18, 0, 18], [0.5, 2], [-20, 0.5, 3])],
+        [(m, s, np.exp(m + s * z)) for m, s, z in grid([-18, 0, 18], [0.5, 2], [-20, 0.5, 3])]
+        + [(0, s, np.exp(s * z)) for s, z in grid([1e-5, 20], [-4, 0.5])],
         outside=[0, *HALF_LINE_OUTSIDE],
     ),
     Family(
@@ -272,7 +274,7 @@ FAMILIES = [
         lambda k, scale, x: mp.log(k / x) + k * mp.log(x / scale) - (x / scale) ** k,
         [
             (k, scale, scale * np.exp(t / k))
-            for k, scale, t in grid([0.5, 4, 300, 1e6], [1e-8, 1, 1e8], [-20, -1, 0.5, 8])
+            for k, scale, t in grid([0.5, 4, 300, 1e7], [1e-8, 1, 1e8], [-20, -1, 0.5, 8])
         ],
         outside=[0, *HALF_LINE_OUTSIDE],
     ),
@@ -336,7 +338,7 @@ FAMILIES = [
         [
             (loc, scale, xi, x)
             for xi in (-0.6, -1e-3, 0, 1e-7, 0.1, 2)
-            for loc, scale, x in shifted(-8, -0.4, 1.5, 30, 1e4)
+            for loc, scale, x in shifted(-8, -0.47, -0.4, 1.5, 30, 1e4)
             if xi * (x - loc) / scale > -0.95
         ],
         outside=[-1e4, *LINE_OUTSIDE],

@@ -123,8 +123,8 @@ class GammaMean(ExponentialMean):
     links = ("inverse", "log", "identity", "sqrt")
 
 
-class PoissonMean(Location):
-    parameter = "rate"
+class CountMean(Location):
+    parameter = "mean"
     links = ("log", "identity", "sqrt")
     unrestricted = ("log",)
     means = domains.positive
@@ -148,8 +148,17 @@ class PoissonMean(Location):
         return jnp.where(predictor < floor, floor, predictor) if self.link == "log" else predictor
 
 
-class NegativeBinomialMean(PoissonMean):
-    parameter = "mean"
+class PoissonMean(CountMean):
+    parameter = "rate"
+
+    def log_probs(self, family: Any, predictor: Array, x: Array, evaluate: Evaluate) -> Array:
+        if self.link != "log":
+            return super().log_probs(family, predictor, x, evaluate)
+        # By way of the mean, the second derivative would be a difference of terms as large as x.
+        floored = self._floored(predictor)
+        known = lax.stop_gradient(floored)
+        gain = x * (predictor - known) - jnp.exp(known) * jnp.expm1(floored - known)
+        return evaluate(self.drive(family, known)) + gain
 
 
 class Chance(Location):
@@ -222,7 +231,7 @@ _RESPONSES: dict[type, type[Location]] = {
     Binomial: ChanceInTrials,
     Categorical: Choice,
     Poisson: PoissonMean,
-    NegativeBinomial: NegativeBinomialMean,
+    NegativeBinomial: CountMean,
     Exponential: ExponentialMean,
     Gamma: GammaMean,
     LogNormal: LogLocation,
