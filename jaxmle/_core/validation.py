@@ -15,6 +15,7 @@ from jaxmle._core.rows import Rows
 from jaxmle._numerics import meshes, trees
 from jaxmle._numerics.programs import program
 
+_MAX_COUNTED_ROWS = 2**16
 NO_WEIGHT = (
     "The rows have no finite, positive total weight. Give at least one row that is not missing a "
     "positive sample_weight."
@@ -75,6 +76,17 @@ def take_census(model: Distribution, rows: Rows) -> Census:
         return Census(block.weight.sum(), *flags.sum(-1, dtype=block.dtype))
 
     return rows.total(count)
+
+
+def can_presume(model: Distribution, rows: Rows) -> bool:
+    """Whether a census would take long, and would tell little that the likelihood does not."""
+    plain = rows.weight is None and rows.complete and not model._is_opaque
+    return plain and len(rows) > _MAX_COUNTED_ROWS
+
+
+def presumed_census(rows: Rows) -> Census:
+    """That of rows without weights, if all are valid and some differ."""
+    return Census(*(jnp.asarray(count, rows.dtype) for count in (len(rows), len(rows), 0, 1)))
 
 
 def first_row(rows: Rows) -> Rows:

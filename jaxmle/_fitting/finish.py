@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmle._core.node import Slot
+from jaxmle._core.validation import Census, take_census
 from jaxmle._fitting import priors, soundness
 from jaxmle._fitting.problem import Outcome, Problem
 from jaxmle._models import order
@@ -45,6 +46,15 @@ def better_of(problem: Problem, outcome: Outcome, both: Any, log_likelihoods: Ar
     before, after = jax.vmap(problem.objective)(both, log_likelihoods)
     choice = (is_converged(outcome.status) & (after >= before - value_noise(before))).astype(int)
     return outcome._replace(model=trees.take(both, choice), log_likelihood=log_likelihoods[choice])
+
+
+def confirmed_census(problem: Problem, outcome: Outcome) -> Census:
+    """The presumed one after a good outcome, as a bad row would have spoilt the likelihood."""
+    good = is_converged(outcome.status) & jnp.isfinite(outcome.log_likelihood)
+    good &= take_census(problem.template, problem.sample()).varied > 0
+    return lax.cond(
+        good, lambda: problem.census, lambda: take_census(problem.template, problem.rows)
+    )
 
 
 def final_status(problem: Problem, outcome: Outcome, unidentified: Array | None = None) -> Array:

@@ -1,6 +1,7 @@
 """`fit`: read the arguments, choose a solver, and report."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxmle._core import intake
+from jaxmle._core import intake, validation
 from jaxmle._core.distribution import Estimator
 from jaxmle._core.guards import require_complete
 from jaxmle._core.rows import Rows
@@ -30,6 +31,7 @@ from jaxmle._fitting.result import Fit, Model
 from jaxmle._fitting.solvers import EM, Lagrangian, Minibatch, Newton, Solver
 from jaxmle._models import order
 from jaxmle._models.mixture import Mixture
+from jaxmle._numerics import lanes
 from jaxmle._numerics.fixed_point import Climb
 from jaxmle._numerics.programs import program
 from jaxmle._numerics.progress import Counter
@@ -138,20 +140,47 @@ def fit_rows(
     counter: Counter | None = None,
 ) -> Fit[Model]:
     """The compiled core, which never raises for the values that it is given."""
+    arguments = template, rows, prior, constraints
+    searches = isinstance(template, Mixture) and settings.start is None
     with jax.default_matmul_precision("highest"):
-        problem = pose(template, rows, prior, constraints).replace(active=active)
-        frozen, settings = lax.stop_gradient((problem.replace(counter=counter), settings))
-        if settings.start is not None:
-            require_complete(settings.start)
-            settings = settings._replace(start=frozen.adopt(settings.start))
-        reorder = settings.start is None and constraints is None
-        known = as_fit(template, frozen, _solve(frozen, solver, settings), reorder)
+        known = lanes.in_groups(
+            functools.partial(_estimate, solver, counter),
+            lax.stop_gradient((*arguments, settings, active)),
+            len(rows) * max(template._row_width(rows), 1),
+            uneven=searches,
+        )
+    known = dataclasses.replace(known, template=template)
     if counter is not None:
         known = dataclasses.replace(known, status=counter.close_after(known.status))
     names = derivatives.Estimates._fields
     estimates = lax.stop_gradient(derivatives.Estimates(*(getattr(known, n) for n in names)))
+    # The derivatives take a census of their own.
+    problem = pose(*arguments, presume=True).replace(active=active)
     estimates = derivatives.attach(estimates, problem, is_converged(known.status))
     return dataclasses.replace(known, **estimates._asdict())
+
+
+def _estimate(
+    solver: Solver | None,
+    counter: Counter | None,
+    template: Model,
+    rows: Rows,
+    prior: priors.Prior | None,
+    constraints: Callable[[Model], Any] | None,
+    settings: Settings,
+    active: Array | None,
+) -> Fit[Model]:
+    """`fit_rows`, without derivatives."""
+    presume = validation.can_presume(template, rows)
+    problem = pose(template, rows, prior, constraints, presume)
+    problem = problem.replace(active=active, counter=counter)
+    if settings.start is not None:
+        require_complete(settings.start)
+        settings = settings._replace(start=problem.adopt(settings.start))
+    outcome = _solve(problem, solver, settings)
+    if presume:
+        problem = problem.replace(census=finish.confirmed_census(problem, outcome))
+    return as_fit(template, problem, outcome, settings.start is None and constraints is None)
 
 
 def as_fit(

@@ -13,7 +13,7 @@ from jaxmle._core.chart import Chart
 from jaxmle._core.distribution import Estimator
 from jaxmle._core.likelihood import total_log_likelihood
 from jaxmle._core.rows import Rows
-from jaxmle._core.validation import Census, settle, take_census
+from jaxmle._core.validation import Census, presumed_census, settle, take_census
 from jaxmle._fitting import priors
 from jaxmle._numerics import trees
 from jaxmle._numerics.curvature import Basis
@@ -115,11 +115,19 @@ class Problem:
         return Basis.from_scores(jax.lax.stop_gradient(scores * shares[:, None]))
 
 
-def pose(template: Any, rows: Rows, prior: Any = None, constraints: Any = None) -> Problem:
-    """The problem for rows as `intake.read` gives them, all in their dtype."""
+def pose(
+    template: Any, rows: Rows, prior: Any = None, constraints: Any = None, presume: bool = False
+) -> Problem:
+    """The problem for rows as `intake.read` gives them, all in their dtype.
+
+    Args:
+        presume: whether to take the rows for valid and unweighted, and spare the census its pass.
+    """
     template, prior, constraints = trees.cast((template, prior, constraints), rows.dtype)
     rows = settle(template, rows)
-    census = take_census(template, jax.lax.stop_gradient(rows))
+    census = (
+        presumed_census(rows) if presume else take_census(template, jax.lax.stop_gradient(rows))
+    )
     return Problem(template, rows, census, prior, constraints)
 
 

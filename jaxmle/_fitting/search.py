@@ -48,12 +48,7 @@ class _State(NamedTuple):
 
 
 def solve(problem: Problem, solver: EM, settings: Settings) -> Outcome:
-    """Under `vmap` a CPU searches one data set at a time, as lanes would wait for the slowest."""
-    search = jax.jit(functools.partial(_best, solver))
-    # A function of the user's may close over batched values, which only lanes can follow.
-    lanes = callable(problem.prior)
-    in_turn = search if lanes else jax.custom_batching.sequential_vmap(search)
-    best = lax.platform_dependent(problem, settings, cpu=in_turn, default=search)
+    best = _best(solver, problem, settings)
     return Outcome(best.model, best.log_likelihood, best.status, best.num_steps, judged=True)
 
 

@@ -6,6 +6,7 @@ An accelerator takes the same blocks, and so keeps the same accuracy, in many la
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -65,10 +66,29 @@ def map_blocks(function: Callable[[T], Any], table: T, width: int) -> Any:
     rows, size = num_rows(table), block_size(width)
     if rows <= size:
         return function(table)
-    in_turn = functools.partial(lax.map, jax.jit(function))
-    in_lanes = functools.partial(in_turn, batch_size=_num_lanes(size * width))
-    results = lax.platform_dependent(_in_blocks(table, size), cpu=in_turn, default=in_lanes)
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:rows], results)
+    function = jax.jit(function)
+    results = lax.platform_dependent(
+        _in_blocks(table, size),
+        cpu=functools.partial(lax.map, function),
+        default=lambda stack: map_in_lanes(function, stack, _num_lanes(size * width)),
+    )
+    return _joined(results, rows)
+
+
+def map_in_lanes(function: Callable[[T], Any], table: T, most: int) -> Any:
+    """`jax.vmap(function)(table)`, over at most so many rows at a time, and compiled once."""
+    rows = num_rows(table)
+    if rows <= most:
+        return jax.vmap(function)(table)
+    return _joined(lax.map(jax.vmap(function), _in_blocks(table, _even_share(rows, most))), rows)
+
+
+def _even_share(count: int, most: int) -> int:
+    return math.ceil(count / math.ceil(count / most))
+
+
+def _joined(blocks: T, rows: int) -> T:
+    return jax.tree.map(lambda a: a.reshape(len(a) * a.shape[1], *a.shape[2:])[:rows], blocks)
 
 
 def _in_blocks(table: T, size: int) -> T:
@@ -100,7 +120,7 @@ def _sum_terms(term: Callable[[T], Any], blocks: T, elements: int) -> Any:
 
     def in_lanes(blocks: T) -> Array:
         count = num_rows(blocks)
-        lanes = -(-count // -(-count // _num_lanes(elements + zero.size)))
+        lanes = _even_share(count, _num_lanes(elements + zero.size))
         used = jnp.arange(-(-count // lanes) * lanes).reshape(-1, lanes, 1) < count
         return in_turn(
             lambda group: jnp.where(group[1], jax.vmap(flat)(group[0]), 0).sum(0),

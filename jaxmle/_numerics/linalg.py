@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmle._numerics import jacobi
+
 _LOOPED_SIZE = 96
 """Up to here plain JAX makes an EM step faster than LAPACK does."""
 
@@ -56,6 +58,8 @@ def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
     """Ascending eigenvalues and the eigenvectors, as columns. Not differentiable."""
+    if matrix.shape[-1] <= jacobi.MAX_SIZE:
+        return jnp.vectorize(jacobi.eigh, signature="(n,n)->(n),(n,n)")(lax.stop_gradient(matrix))
     return _lapack(lambda one: tuple(jnp.linalg.eigh(one)), "(n,n)->(n),(n,n)", matrix)
 
 

@@ -1,0 +1,104 @@
+"""The paths that exist for speed give the answers of the plain ones."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import jaxmle as jm
+from jaxmle._numerics import linalg
+
+LARGE = 70_000
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_tiny_eigenproblems(size, dtype):
+    rng = np.random.default_rng(size)
+    roots = rng.normal(size=(500, size, size)) * 10.0 ** rng.integers(-3, 3, (500, 1, size))
+    special_cases = [np.eye(size), np.zeros((size, size)), np.ones((size, size))]
+    matrices = np.r_[roots + roots.mT, roots @ roots.mT, special_cases].astype(dtype)
+    values, vectors = map(np.asarray, jax.jit(linalg.eigh)(matrices))
+
+    error = 16 * np.finfo(dtype).eps
+    bound = error * np.abs(matrices).max((1, 2))
+    assert np.all(np.abs(values - np.linalg.eigvalsh(matrices.astype(float))).max(1) <= bound)
+    assert np.all(np.abs(matrices @ vectors - vectors * values[:, None]).max((1, 2)) <= bound)
+    assert np.abs(vectors.mT @ vectors - np.eye(size)).max() <= error
+
+
+@pytest.mark.parametrize(
+    ("model", "bad_values"),
+    [
+        (jm.Exponential(), [np.nan, np.inf, -1]),
+        (jm.Poisson(), [0.5, -1]),
+        (jm.Categorical(num_categories=6), [6, 2.5]),
+        (jm.Binomial(6), [7]),
+        (jm.Weibull(), [0, -np.inf]),
+    ],
+    ids=repr,
+)
+def test_one_bad_row_among_many_is_found(model, bad_values):
+    x = np.random.default_rng(0).integers(1, 6, LARGE).astype(np.float32)
+    assert jm.fit(model, x).converged
+    for value in bad_values:
+        x[54_321] = value
+        with pytest.raises(ValueError, match="row 54321"):
+            jm.fit(model, x)
+
+
+def test_many_equal_rows_are_degenerate_until_one_differs():
+    x = np.full(LARGE, 3.3, np.float32)
+    assert jm.fit(jm.Normal(), x, throw=False).status == jm.Status.DEGENERATE
+    x[54_321] = 1000
+    assert_allclose(jm.fit(jm.Normal(), x).model.scale, x.std(dtype=float), rtol=1e-4)
+
+
+def test_lanes_that_do_not_fill_their_groups():
+    sets = np.random.default_rng(0).gamma(2, 3, (331, 100)).astype(np.float32)
+    sets[200, 5] = np.nan
+    fits = jax.vmap(lambda x: jm.fit(jm.Normal(), x))(sets)
+
+    assert np.flatnonzero(~fits.converged).tolist() == [200]
+    assert_allclose(fits.model.scale, sets.std(1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
+def test_a_step_from_shared_features(kind):
+    rng = np.random.default_rng(0)
+    loc = 2 * rng.normal(size=(3, 4))
+    x = loc[rng.integers(3, size=9000)] + rng.normal(size=(9000, 4))
+    start = jm.GaussianMixture(3, kind, weights=[1 / 3] * 3, loc=loc, covariance=np.eye(4))
+    once = {"solver": jm.EM(accelerate=False), "start": start, "max_steps": 1, "throw": False}
+    normals = jm.fit(jm.GaussianMixture(3, kind), x, **once).model.components
+
+    shares = special.softmax([stats.multivariate_normal(mean).logpdf(x) for mean in loc], 0)
+    expected = np.array([np.cov(x.T, aweights=share, ddof=0) for share in shares])
+    if kind != "full":
+        variances = np.diagonal(expected, axis1=1, axis2=2)
+        variances = variances if kind == "diag" else variances.mean(1, keepdims=True)
+        expected = variances[..., None] * np.eye(4)
+    assert_allclose(normals.covariance, expected, atol=2e-5)
+
+
+def test_programs_lower_for_accelerators_without_callbacks():
+    def fit(x):
+        return jm.fit(jm.Gamma(), x).log_likelihood
+
+    x = jax.ShapeDtypeStruct((3, 10**6), np.float32)
+    traced = jax.jit(jax.vmap(fit)).trace(x)
+    on_cpu, on_gpu = (traced.lower(lowering_platforms=(p,)).as_text() for p in ("cpu", "cuda"))
+    lanes = "3x245x4096xf32"
+    assert lanes in on_gpu
+    assert lanes not in on_cpu
+    assert "callback" not in on_cpu + on_gpu
+
+
+def test_progress(capsys):
+    x = np.random.default_rng(0).gumbel(size=(2, 50))
+    fits = jax.vmap(lambda x: jm.fit(jm.Gumbel(), x, progress=True))(x)
+    assert_allclose(fits.model.loc, [stats.gumbel_r.fit(row)[0] for row in x], atol=1e-4)
+    assert " passes" in capsys.readouterr().err
+
+    jm.select([jm.Normal(), jm.Normal(loc=0)], x[0], progress=True)
+    assert "2/2" in capsys.readouterr().err
