@@ -9,7 +9,7 @@ from scipy import special, stats
 import jaxmle as jm
 from jaxmle._numerics import linalg
 
-LARGE = 70_000
+LARGE = 270_000
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])

@@ -14,7 +14,7 @@ from jaxmle._core.rows import Rows
 from jaxmle._numerics import meshes
 
 _MIN_PADDED_ROWS = 64
-_MAX_PADDED_ELEMENTS = 2**16
+_MAX_PADDED_ELEMENTS = 2**18
 
 
 def read(model: Distribution, x: Any, **data: Any) -> tuple[Any, Rows]:
