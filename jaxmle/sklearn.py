@@ -12,12 +12,12 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
 import jaxmle as jm
-from jaxmle._fitting.em import DEFAULT_STEPS
-from jaxmle._fitting.recipes import OPENING_STARTS
 
 __all__ = ["GaussianMixture"]
 
 _MAX_SORTED = 2**15
+_FEW_STARTS = 4
+"""Up to this `n_init`, the default search does at least as much."""
 
 
 class GaussianMixture(mixture.GaussianMixture):
@@ -45,7 +45,7 @@ class GaussianMixture(mixture.GaussianMixture):
         covariance_type: str = "full",
         tol: float = 1e-3,
         reg_covar: float = 0.0,
-        max_iter: int = DEFAULT_STEPS,
+        max_iter: int = 5000,
         n_init: int = 1,
         init_params: str = "kmeans",
         weights_init: Any = None,
@@ -131,7 +131,7 @@ class GaussianMixture(mixture.GaussianMixture):
         else:
             seed = check_random_state(self.random_state).randint(2**31 - 1)
             settings |= {
-                "solver": jm.EM(self.n_init) if self.n_init > OPENING_STARTS else None,
+                "solver": jm.EM(self.n_init) if self.n_init > _FEW_STARTS else None,
                 "start": start,
                 "key": jax.random.key(seed),
                 "tol": float(self.tol),
