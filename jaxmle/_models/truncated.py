@@ -18,13 +18,15 @@ from jaxmle._families import draws
 from jaxmle._families.moments import centre_and_spread
 from jaxmle._models.bisection import first_true
 from jaxmle._models.composite import Composite
+from jaxmle._numerics.special.rules import by_precision
 
 DRIFTED = (
     "The likelihood keeps rising as the family's mass leaves the interval: the data look like a "
     "far tail, or are too flat for this family. Hold a parameter, or add a prior=."
 )
-_LEAST_BEND = 0.01
-"""A log-density that bends less across the data is its limit, as far as a solver can tell."""
+_LEAST_BEND = 0.025, 0.01
+"""In float32 and float64: with less bend across the data, no solver can tell a log-density from
+its limit."""
 
 
 class Truncated(Distribution):
@@ -180,7 +182,7 @@ class Truncated(Distribution):
         centre, spread = centre_and_spread(rows, steps, None)
         points = support.move(origin, centre + spread * jnp.array([[-1], [0], [1]], x.dtype))
         before, middle, after = model.family.log_prob(points)
-        straight = jnp.abs(before + after - 2 * middle) < _LEAST_BEND
+        straight = jnp.abs(before + after - 2 * middle) < by_precision(x, *_LEAST_BEND)
         return jnp.all(straight & (model._log_mass(self.lower, self.upper) < -math.log(2)))
 
     def _explain(self, template: Self, rows: Rows) -> str | None:

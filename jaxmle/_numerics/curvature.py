@@ -86,7 +86,10 @@ class Dense(NamedTuple):
         if basis is not None:
             return cls.from_derivatives(value, gradient, damped, basis)
         # A matrix that took the shape of its location's error would be too thin to represent.
-        moving = ~(_misplaced(gradient, hessian, max_step) & (max_step <= 1))
+        # So would one whose correlations moved while a variance is far too small.
+        pulls = jnp.where(max_step <= 1, jnp.abs(gradient), 0)
+        outweighed = (pulls.max() > 100) & (pulls < pulls.max() / 10)
+        moving = ~((_misplaced(gradient, hessian, max_step) | outweighed) & (max_step <= 1))
         damped = jnp.where(moving[:, None] & moving, damped, jnp.diag(~moving))
         model = cls.from_derivatives(value, gradient * moving, damped)
         return model._replace(axes=model.axes * moving[:, None])

@@ -130,7 +130,7 @@ def advance(
     limits: Limits,
 ) -> _State:
     """One round, given the quadratic model at `state.candidate`."""
-    state, tolerance = _review(state, trial, chart_at(state.point).max_step), _tolerance(limits)
+    state, tolerance = _review(state, trial, chart_at(state.point)), _tolerance(limits)
     chart, model = chart_at(state.point), state.model
     status, finished = _verdict(state, chart.resolution, tolerance, limits)
     budget = jnp.where(finished, 0, limits.max_steps - state.num_steps)
@@ -163,12 +163,15 @@ def _tolerance(limits: Limits) -> Array:
     return limits.tol * lax.rsqrt(limits.observations)
 
 
-def _review(state: _State, trial: Quadratic, max_step: Array) -> _State:
+def _review(state: _State, trial: Quadratic, chart: Chart) -> _State:
     """Accept the candidate unless it is worse, and adjust the trust region."""
     gain, noise = state.model.value - trial.value, value_noise(trial.value)
-    accept = trees.all_finite(trial) & (gain >= -noise)
+    # The rounding of large terms, such as a year's, blurs the loss more than its gradient.
+    nearer = trial.convex & (trial.decrement < state.model.decrement / 2)
+    blur = jnp.minimum(trial.rounding_floor(chart.resolution), _MAX_ROUNDING**2)
+    accept = trees.all_finite(trial) & (gain >= -noise - jnp.where(nearer, blur, 0))
     progress = accept & ((gain > noise) | (trial.decrement < 0.999 * state.least_decrement))
-    used = state.model.step(state.radius, max_step)[1]
+    used = state.model.step(state.radius, chart.max_step)[1]
     # Where the loss is nearly straight, Newton's step can be too long by many powers of ten.
     shrink = 4 ** (1 + state.stalls // 4).astype(used.dtype)
     return state._replace(
@@ -221,9 +224,12 @@ def runs_away(model: Quadratic, values: Array, limits: Limits) -> Array:
     rise = _rise(model, limits)
     rises = jnp.nan_to_num(values - model.value, nan=jnp.inf, posinf=jnp.inf)
     rises = rises.reshape(_RUNGS, 2, -1) / rise
-    one_sided = (rises.min(1) <= 0.01) & (rises.max(1) >= 2)
-    flat = model.decrement**2 <= 1e-3 * rise
-    return flat & (one_sided[0].any() | jnp.any(one_sided & (rises.max(1) < jnp.inf)))
+    low, high = rises.min(1), rises.max(1)
+    lopsided = (high >= (200 * low.clip(value_noise(model.value) / rise)).clip(0.1)) & (
+        high < jnp.inf
+    )
+    one_sided = (low <= 0.01) & lopsided.at[0].set(high[0] >= 2)
+    return (model.decrement**2 <= 1e-3 * rise) & one_sided.any()
 
 
 def _probe(loss: curvature.Loss, model: Quadratic, chart: Chart, limits: Limits) -> Array:
