@@ -12,8 +12,9 @@ from jaxmle._fitting import priors
 from jaxmle._fitting.problem import Problem
 from jaxmle._models import collapse
 from jaxmle._models.mixture import Mixture
+from jaxmle._models.regression import Regression
 
-_LEAST_PULL = 0.01
+_LEAST_PULL = 1e-3
 """A row is certain if all rows like it would together lose less log-likelihood than this."""
 
 
@@ -27,6 +28,8 @@ def is_unsound(problem: Problem, model: Any, sample: Rows, counted: Rows | None 
     unsound = collapse.is_collapsed(active, sample) if template._can_tighten() else jnp.array(False)
     if isinstance(model, Mixture) and model.support.discrete and problem.prior is None:
         unsound |= active._stack(lambda c: c._has_drifted(sample), model.num_components).any()
+    elif problem.prior is None and problem.constraints is None:
+        unsound |= _lacks_uncertain_rows(problem, model, sample)
     if _is_regularized(problem) or not template._free_spike():
         return unsound
     unsound |= (problem.census.varied == 0) & (problem.rows.bounds is None)
@@ -91,6 +94,17 @@ def lacks_distinct_rows(problem: Problem, sample: Rows) -> Array:
         return left & jnp.any(table != table[jnp.argmax(left)], 1)
 
     return ~lax.fori_loop(1, problem.num_active, strike_out_one_value, sample.weight > 0).any()
+
+
+def _lacks_uncertain_rows(problem: Problem, model: Any, sample: Rows) -> Array:
+    """A quick case of `separates`, and the one with so many flat directions that probes miss it."""
+    template = problem.template
+    free = isinstance(template, Regression) and template.coefficients is None
+    if not (free and template.support.discrete and len(sample) == len(problem.rows)):
+        return jnp.array(False)
+    pulls = -model._log_probs(sample) * problem.census.observations
+    uncertain = (sample.weight > 0) & (pulls > _LEAST_PULL)
+    return uncertain.sum() < sample.covariates.shape[1] + (template.intercept is None)
 
 
 def _has_free(template: Any) -> bool:
