@@ -225,10 +225,9 @@ def runs_away(model: Quadratic, values: Array, limits: Limits) -> Array:
     rises = jnp.nan_to_num(values - model.value, nan=jnp.inf, posinf=jnp.inf)
     rises = rises.reshape(_RUNGS, 2, -1) / rise
     low, high = rises.min(1), rises.max(1)
-    lopsided = (high >= (200 * low.clip(value_noise(model.value) / rise)).clip(0.1)) & (
-        high < jnp.inf
-    )
-    one_sided = (low <= 0.01) & lopsided.at[0].set(high[0] >= 2)
+    least = (200 * low.clip(value_noise(model.value) / rise)).clip(0.1)
+    longest = high[0] >= jnp.where(low[0] <= 0, 0.1, 2)
+    one_sided = (low <= 0.01) & ((high >= least) & (high < jnp.inf)).at[0].set(longest)
     return (model.decrement**2 <= 1e-3 * rise) & one_sided.any()
 
 
