@@ -64,5 +64,6 @@ nav:
       - streaming.md
   - Reference:
       - benchmarks.md
+      - reliability.md
       - reference.md
       - architecture.md

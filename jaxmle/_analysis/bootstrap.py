@@ -17,7 +17,7 @@ from jaxmle._fitting.fit import fit_rows, with_trials_of
 from jaxmle._fitting.problem import Problem, Settings
 from jaxmle._fitting.result import Fit, Model
 from jaxmle._models.mixture import Mixture
-from jaxmle._numerics import trees
+from jaxmle._numerics import limits, trees
 from jaxmle._numerics.programs import program
 from jaxmle._numerics.progress import Counter
 from jaxmle._numerics.status import Status
@@ -67,6 +67,8 @@ def bootstrap(
 def read_count(num_resamples: int) -> int:
     if operator.index(num_resamples) < 1:
         raise ValueError(f"num_resamples must be at least 1, not {num_resamples}.")
+    remedy = "Use fewer, or make several calls with different keys."
+    limits.require(num_resamples, limits.RESAMPLES, "A run of {} resamples", remedy)
     return operator.index(num_resamples)
 
 

@@ -89,6 +89,10 @@ class Distribution(Node):
         """
         return guess(self, rows)
 
+    def _other_starts(self, rows: Rows) -> list[tuple[Self, float]]:
+        """Starts near other maxima, each with the most per row that a climb from it may gain."""
+        return []
+
     def _statistics(self, rows: Rows) -> Statistics:
         """Weighted sums over a block, measured from this model, the *anchor*, so none cancels."""
         raise NotImplementedError

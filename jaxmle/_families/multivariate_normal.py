@@ -19,7 +19,7 @@ from jaxmle._core.rows import Rows
 from jaxmle._families import conditioning
 from jaxmle._families.moments import Moments, centre_and_spread
 from jaxmle._families.normal_inverse_wishart import NormalInverseWishart
-from jaxmle._numerics import linalg
+from jaxmle._numerics import limits, linalg
 from jaxmle._numerics.scaling import divide
 
 _STORAGE: dict[str, tuple[Domain, int]] = {
@@ -27,7 +27,6 @@ _STORAGE: dict[str, tuple[Domain, int]] = {
     "diag": (domains.positive, 1),
     "spherical": (domains.Shared(domains.positive, -1), 1),
 }
-_MAX_FULL_SIZE = 8192
 _MAX_UNROLLED_SIZE = 4
 
 
@@ -135,11 +134,9 @@ class MultivariateNormal(Distribution):
 
     def _start(self, rows: Rows) -> Self:
         size = rows.x.shape[1]
-        if self._full and size > _MAX_FULL_SIZE:
-            raise ValueError(
-                f"A full covariance of {size:,} columns is past the limit of {_MAX_FULL_SIZE:,}. "
-                'Rows must be observations, so transpose x or use covariance_type="diag".'
-            )
+        if self._full:
+            remedy = 'Rows must be observations, so transpose x or use covariance_type="diag".'
+            limits.require(size, limits.MATRIX_SIDE, "A full covariance of {} columns", remedy)
         x = conditioning.impute_means(rows) if rows.marginalize else rows.x
         loc, spread = centre_and_spread(rows, x, self.loc)
         if not self._full:

@@ -16,6 +16,18 @@ def quantiles(rows: Rows, values: Array, levels: tuple[float, ...]) -> Array:
     return lower + (upper - lower) / 2
 
 
+def densest_third(rows: Rows, values: Array) -> tuple[Array, Array]:
+    """The middle and half the length of the shortest interval with about a third of the weight.
+
+    Ties make no interval, so for constant values the length is infinite.
+    """
+    points = quantiles(rows, values, tuple((index + 0.5) / 24 for index in range(24)))
+    reaches = (points[8:] - points[:-8]) / 2
+    reaches = jnp.where(reaches > 0, reaches, jnp.inf)
+    index = jnp.argmin(reaches)
+    return (points[index] + points[index + 8]) / 2, reaches[index]
+
+
 def mean_deviation(rows: Rows, values: Array, centre: Array) -> Array:
     """The mean distance from `centre`; for constant values, some positive number."""
     deviation = rows.sum(jnp.abs(values - centre)) / rows.weight.sum()

@@ -12,11 +12,14 @@ from jaxmle._core.domains import Shape
 from jaxmle._core.node import parameter
 from jaxmle._core.rows import Rows
 from jaxmle._families import draws
-from jaxmle._families.quantiles import median_and_spread
+from jaxmle._families.moments import centre_and_spread
+from jaxmle._families.quantiles import densest_third, median_and_spread
 from jaxmle._numerics import special
 from jaxmle._numerics.scaling import divide
 
 START_DF = 4.0
+_NEARLY_NORMAL, _HEAVY = 1000.0, 0.45
+_REWEIGHINGS = 6
 
 
 class StudentT(Distribution):
@@ -61,6 +64,20 @@ class StudentT(Distribution):
         loc, spread = median_and_spread(rows, rows.x, self.loc)
         # The upper quartile of the standard t is near 0.75 for all but the heaviest tails.
         return self._fill(df=jnp.full_like(spread, START_DF), loc=loc, scale=spread / 0.75)
+
+    def _other_starts(self, rows: Rows) -> list[tuple[Self, float]]:
+        """The normal, and a narrow peak with heavy tails where the rows are densest."""
+        mean, deviation = centre_and_spread(rows, rows.x, self.loc)
+        centre, reach = densest_third(rows, rows.x)
+
+        def reweigh(_: int, model: Self) -> Self:
+            weight = rows.weight / (model.df + model._standardize(rows.x) ** 2)
+            loc, scale = centre_and_spread(rows.replace(weight=weight), rows.x, self.loc)
+            return self._fill(df=model.df, loc=loc, scale=scale)
+
+        peak = self._fill(df=_HEAVY, loc=centre, scale=jnp.minimum(reach, deviation))
+        normal = self._fill(df=_NEARLY_NORMAL, loc=mean, scale=deviation)
+        return [(normal, 0), (jax.lax.fori_loop(0, _REWEIGHINGS, reweigh, peak), 0.15)]
 
     def _width(self, rows: Rows) -> tuple[Array, Array]:
         return self.loc[None], self.scale[None]

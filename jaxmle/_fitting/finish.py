@@ -71,6 +71,8 @@ def final_status(problem: Problem, outcome: Outcome, unidentified: Array | None 
     if not outcome.judged:
         moved = (outcome.num_steps > 0) | (status != Status.FAILED)
         unsound |= moved & soundness.is_unsound(problem, model, sample)
+    if unidentified is None and not outcome.probed:
+        unsound |= is_converged(status) & soundness.separates(problem, model)
     if problem.prior is None and problem.constraints is None:
         ask = problem.template._is_unidentified
         unsound |= ask(problem.rows) if unidentified is None else unidentified

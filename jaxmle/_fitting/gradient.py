@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxmle._core.distribution import Estimator
 from jaxmle._core.likelihood import block_log_likelihood
 from jaxmle._families.laplace import has_kinks
-from jaxmle._fitting import em, passes
+from jaxmle._fitting import em, passes, restarts
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.solvers import Minibatch, Newton
 from jaxmle._fitting.updates import Update
@@ -72,13 +72,24 @@ def _descend(problem: Problem, start: Any, solver: Any, settings: Settings) -> O
             status = jnp.where(jnp.isfinite(value), Status.MAX_STEPS, Status.FAILED)
             return Outcome(start, value, status, taken)
         method, limits = descent.newton, limits._replace(max_steps=0 * taken)
-    quadratic: Any = curvature.MatrixFree.at_zero
-    if dense:
-        quadratic = functools.partial(curvature.Dense.at_zero, basis=problem.basis(start))
-    solution = descent.minimize(
-        cheapest_loss(problem), problem.chart, start, method, quadratic, limits
-    )
-    return Outcome(solution.point, None, solution.status, solution.num_steps + taken)
+    loss, newton = cheapest_loss(problem), isinstance(solver, Newton)
+
+    def minimize(
+        start: Any, basis: curvature.Basis | None, limits: descent.Limits
+    ) -> descent.Solution:
+        quadratic: Any = curvature.MatrixFree.at_zero
+        if dense:
+            quadratic = functools.partial(curvature.Dense.at_zero, basis=basis)
+        return descent.minimize(loss, problem.chart, start, method, quadratic, limits)
+
+    if opaque and dense:
+        solution = restarts.in_new_bases(problem, start, minimize, limits, newton)
+    else:
+        basis = problem.basis(start) if dense else None
+        descend = functools.partial(minimize, basis=basis, limits=limits)
+        own_start = newton and settings.start is None
+        solution = restarts.best_of(problem, start, descend) if own_start else descend(start)
+    return Outcome(solution.point, None, solution.status, solution.num_steps + taken, probed=True)
 
 
 def cheapest_loss(problem: Problem) -> Callable[[Any], Array]:

@@ -71,6 +71,8 @@ def explain_degenerate(fit: Fit[Any], sample: Rows) -> str:
             return f"The data are constant, with no spread. Hold the scale, or {remedy}."
         if cause := _explain_rank(x, template, sample.dtype):
             return f"{cause} Drop the redundant columns, or {remedy}."
+    if isinstance(model, Mixture) and sample.covariates is not None and model.support.discrete:
+        return _runaway()
     if isinstance(model, Mixture):
         return (
             "Every maximum found is collapsed or spurious: a component rests on tied rows, an "
@@ -89,9 +91,8 @@ def _explain_rank(x: np.ndarray, template: Any, dtype: np.dtype) -> str | None:
         return None
     if (constant := np.flatnonzero(np.ptp(x, axis=0) == 0)).size:
         return f"Column {constant[0]} is constant, with no spread."
-    if not any(
-        s.name in ("covariance", "scale_matrix") and s.domain.ndim != 0 for s in template._slots()
-    ):
+    normal = getattr(template, "components", template)
+    if getattr(normal, "covariance_type", None) != "full" and not hasattr(normal, "scale_matrix"):
         return None
     values = np.linalg.svd((x - x.mean(0)) / x.std(0), compute_uv=False) ** 2 / len(x)
     rank = int(np.sum(values > max(32 * np.finfo(dtype).eps * x.shape[1] ** 0.5, 1e-12)))

@@ -101,9 +101,9 @@ class Problem:
     def basis(self, model: Any) -> Basis | None:
         """For models with covariates, whose offsets and scales make the Hessian ill-conditioned."""
         has_covariates = self.rows.covariates is not None or model._is_opaque
-        return self.score_basis(model) if has_covariates else None
+        return self.score_basis(model, scales_apart=True) if has_covariates else None
 
-    def score_basis(self, model: Any) -> Basis | None:
+    def score_basis(self, model: Any, scales_apart: bool = False) -> Basis | None:
         """Directions in which the rows' gradients are uncorrelated, unless there are too many."""
         chart = self.chart(model)
         if not 1 < chart.size <= _MAX_WHITENED_SIZE:
@@ -112,7 +112,8 @@ class Problem:
         chart = self.chart(model._off_centre(sample))
         scores = jax.jacfwd(lambda step: chart.move(step)._log_probs(sample))(chart.zero)
         shares = jnp.sqrt(sample.weight / sample.weight.sum())
-        return Basis.from_scores(jax.lax.stop_gradient(scores * shares[:, None]))
+        apart = scales_apart & chart.bounded
+        return Basis.from_scores(jax.lax.stop_gradient(scores * shares[:, None]), apart)
 
 
 def pose(
@@ -157,3 +158,5 @@ class Outcome(NamedTuple):
     multipliers: Array | None = None
     judged: bool = False
     """Whether the status allows for collapsed and spurious maxima already."""
+    probed: bool = False
+    """Whether it allows for a parameter that runs to infinity."""

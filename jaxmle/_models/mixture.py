@@ -16,7 +16,7 @@ from jaxmle._core.node import Slot, checked_array, parameter, static
 from jaxmle._core.rows import Rows
 from jaxmle._families.categorical import Categorical
 from jaxmle._models.composite import Composite, as_components, with_leading_axis
-from jaxmle._numerics import meshes, trees
+from jaxmle._numerics import limits, meshes, trees
 
 
 class Mixture(Composite):
@@ -302,4 +302,6 @@ def _count(components: Any, num_components: int | None, weights: Array | None) -
         raise ValueError(f"The number of components is unclear: {told}.")
     if (size := next(iter(sizes.values()))) < 1:
         raise ValueError(f"A mixture needs at least one component, not {size}.")
+    remedy = "Use fewer, or let jaxmle.select choose their number."
+    limits.require(size, limits.COMPONENTS, "A mixture of {} components", remedy)
     return size
