@@ -31,6 +31,8 @@ def test_tiny_eigenproblems(size, dtype):
     ("model", "bad_values"),
     [
         (jm.Exponential(), [np.nan, np.inf, -1]),
+        (jm.Gamma(), [0, -1, -1e-3, -1e9, np.inf, np.nan]),
+        (jm.Normal(), [np.inf, np.nan]),
         (jm.Poisson(), [0.5, -1]),
         (jm.Categorical(num_categories=6), [6, 2.5]),
         (jm.Binomial(6), [7]),

@@ -198,7 +198,7 @@ def test_regression(rng):
     fit = jm.fit_stream(jm.Regression(jm.Bernoulli()), ragged(y, covariates=covariates))
     expected = sm.GLM(y, sm.add_constant(covariates.astype(float)), sm.families.Binomial()).fit()
     errors = (np.r_[fit.model.intercept, fit.model.coefficients] - expected.params) / expected.bse
-    assert np.abs(errors[:2]).max() < 1e-3
+    assert np.abs(errors).max() < 1e-3
     np.testing.assert_allclose(fit.log_likelihood, expected.llf, 1e-5)
     assert fit.status == jm.Status.CONVERGED
 

@@ -101,6 +101,10 @@ class Distribution(Node):
         """The log-likelihood of this model less that of `anchor`; smooth up to the edges."""
         raise NotImplementedError
 
+    def _own_log_likelihood(self, statistics: Statistics) -> Array | None:
+        """That of this anchor, if the statistics tell it and any invalid row would spoil it."""
+        return None
+
     def _estimate(self, statistics: Statistics, template: Self) -> Self:
         """`template`, filled in from this anchor's statistics."""
         raise NotImplementedError

@@ -60,7 +60,7 @@ def read_shapes(
     _check_lengths(rows)
     model, rows = model._bind(rows)
     _check_keywords(model, rows)
-    if model._batch_shape:
+    if jax.tree.leaves(model) and model._batch_shape:
         raise ValueError(
             f"This {type(model).__name__} is a batch of shape {model._batch_shape}. Use jax.vmap "
             "for many separate models, or Independent for one model of several columns."

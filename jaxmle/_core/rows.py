@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxmle._numerics import blocks, shards, trees
+from jaxmle._numerics.fence import fence
 
 
 @jax.tree_util.register_dataclass
@@ -76,7 +77,11 @@ class Rows:
 
     def sum(self, values: Array) -> Array:
         """The weighted sum of one value (of any shape) per row of a block or a sample."""
-        return jnp.sum(jnp.moveaxis(values, 0, -1) * self.weight, axis=-1)
+        if values.shape[1:] == (2,):
+            # A pair that was stacked for this need never be interleaved.
+            return jnp.stack([self.sum(values[:, 0]), self.sum(values[:, 1])])
+        terms = jnp.moveaxis(values, 0, -1) * self.weight
+        return jnp.sum(fence(terms) if values.ndim > 1 else terms, axis=-1)
 
     def mean(self, values: Array) -> Array:
         """The weighted mean; exact for constant values, and accurate at any offset."""
@@ -88,11 +93,13 @@ class Rows:
         term: Callable[[Self], Any],
         width: int = 1,
         harmless: Callable[[Self], Array] | None = None,
+        brief: bool = False,
     ) -> Any:
         """The sum of `term(block)`, a pytree, over blocks that hold `width` numbers per row.
 
         Args:
             harmless: tells the rows that need no hiding, so that a zero weight has its derivative.
+            brief: whether `term` is only a few operations on each of a few numbers.
         """
         clean = self._cleaner()
 
@@ -105,7 +112,8 @@ class Rows:
                 block = clean(block)
             return term(block.replace(weight=jnp.where(fresh, block.weight, 0)))
 
-        sum_blocks = blocks.sum_copied_blocks if self.differentiable else blocks.sum_blocks
+        sum_blocks = blocks.sum_brief_blocks if brief else blocks.sum_blocks
+        sum_blocks = blocks.sum_copied_blocks if self.differentiable else sum_blocks
         if self.shards == 1:
             return sum_blocks(weighted_term, self, width)
         sums = jax.vmap(lambda part: sum_blocks(weighted_term, part, width))(self._stacked())
@@ -163,7 +171,10 @@ class Rows:
         """The two rows with the least and the greatest `x`, a vector, at zero weight."""
         x = self.x if self.weight is None else jnp.where(self.weight > 0, self.x, jnp.nan)
         if self.shards == 1:
-            rows = self.take(jnp.stack([jnp.nanargmin(x), jnp.nanargmax(x)]))
+            # Plain reductions are vectorized, and `argmax` is not.
+            ends = jnp.nanmin(x), jnp.nanmax(x)
+            index = jnp.arange(len(x), dtype=jnp.int32)
+            rows = self.take(jnp.stack([jnp.where(x == end, index, 0).max() for end in ends]))
         else:
             rows = jax.vmap(self.best)(jnp.where(jnp.isnan(x), -jnp.inf, jnp.stack([-x, x])))
         return rows.replace(weight=jnp.zeros(2, self.dtype))

@@ -72,8 +72,8 @@ def take_census(model: Distribution, rows: Rows) -> Census:
     def count(block: Rows) -> Census:
         pairs = zip(jax.tree.leaves(block.x), jax.tree.leaves(first.x), strict=True)
         varied = jnp.stack([_by_row(leaf != value).any(-1) for leaf, value in pairs]).any(0)
-        flags = jnp.stack([block.weight != 0, _invalid(model, block), varied & (block.weight != 0)])
-        return Census(block.weight.sum(), *flags.sum(-1, dtype=block.dtype))
+        flags = block.weight != 0, _invalid(model, block), varied & (block.weight != 0)
+        return Census(block.weight.sum(), *(flag.sum(dtype=block.dtype) for flag in flags))
 
     return rows.total(count)
 

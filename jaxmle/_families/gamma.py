@@ -71,6 +71,10 @@ class Gamma(Distribution):
         new, old = special.gamma_log_density(a, rate, mean) - a * gap
         return statistics.weight * (new - old)
 
+    def _own_log_likelihood(self, statistics: LogMoments) -> Array:
+        a, (weight, ratio, deviance) = self.concentration, statistics
+        return weight * self.log_prob(self.mean) - (a - 1) * deviance - (ratio - weight)
+
     def _estimate(self, statistics: LogMoments, template: Self) -> Self:
         mean, gap = statistics.mean_and_gap(self.mean)
         if template.concentration is not None:

@@ -70,9 +70,11 @@ class GEV(Distribution):
     def _start(self, rows: Rows) -> Self:
         low, middle, high = quantiles(rows, rows.x, tuple(np.exp(-np.exp(-np.array(_VARIATES)))))
         growth = jnp.nan_to_num(jnp.log((high - middle) / (middle - low)))
-        xi = self._fill(concentration=growth.clip(-0.4, 2)).concentration
-        z = special.expm1_over(jnp.asarray(_VARIATES, rows.dtype), xi)
         spread = jnp.where(high > low, high - low, mean_deviation(rows, rows.x, middle))
+        # Three quantiles may suggest an upper end that the largest value belies.
+        lowest = -(_REACH * spread / 2 / (rows.x.max() - low)).clip(max=0.4)
+        xi = self._fill(concentration=growth.clip(lowest, 2)).concentration
+        z = special.expm1_over(jnp.asarray(_VARIATES, rows.dtype), xi)
         model = self._fill(concentration=xi, scale=spread / (z[2] - z[0]))
         model = model._fill(loc=middle - model.scale * z[1])
         return model._covering(rows.x.min(), rows.x.max(), self)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._core.rows import Rows
+from jaxmle._numerics.fence import fence
 
 
 class Moments(NamedTuple):
@@ -23,6 +24,6 @@ def centre_and_spread(rows: Rows, values: Array, loc: Array | None) -> tuple[Arr
     centre = rows.mean(values) if loc is None else loc
     deviation = values - centre
     # Scaled before it is squared, so that no scale overflows.
-    largest = jnp.max(jnp.abs(deviation), 0)
-    spread = largest * jnp.sqrt(rows.mean((deviation / largest) ** 2))
+    largest = jnp.max(fence(jnp.abs(values - values[0])), 0) + jnp.abs(centre - values[0])
+    spread = largest * jnp.sqrt(rows.sum((deviation / largest) ** 2) / rows.weight.sum())
     return centre, jnp.where(spread > 0, spread, jnp.where(centre == 0, 1, jnp.abs(centre)))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import jax
@@ -20,6 +20,7 @@ from jaxmle._families import conditioning
 from jaxmle._families.moments import Moments, centre_and_spread
 from jaxmle._families.normal_inverse_wishart import NormalInverseWishart
 from jaxmle._numerics import limits, linalg
+from jaxmle._numerics.fence import fence
 from jaxmle._numerics.scaling import divide
 
 _STORAGE: dict[str, tuple[Domain, int]] = {
@@ -130,7 +131,21 @@ class MultivariateNormal(Distribution):
         if rows.marginalize:
             return conditioning.condition(self.loc, self._covariance, rows.x).log_prob
         # Observations go on the last axis, the one that processors vectorize.
-        return self._log_peak() - jnp.sum(self._whiten(rows.x.T - self.loc[:, None]) ** 2, 0) / 2
+        if (size := rows.x.shape[1]) > _MAX_UNROLLED_SIZE:
+            squares = jnp.sum(self._whiten(rows.x.T - self.loc[:, None]) ** 2, 0)
+        else:
+            columns = [rows.x.T[i] - self.loc[i] for i in range(size)]
+            squares = sum(z**2 for z in self._whiten_each(columns))
+        return fence(self._log_peak() - squares / 2)
+
+    def _whiten_each(self, columns: list[Array]) -> Iterator[Array]:
+        """`_whiten` for a few columns, as elementwise operations that fuse into one."""
+        inverse = self._inverse_root()
+        for i, column in enumerate(columns):
+            if self._full:
+                yield sum((inverse[i, j] * columns[j] for j in range(i)), inverse[i, i] * column)
+            else:
+                yield inverse[i] * column
 
     def _start(self, rows: Rows) -> Self:
         size = rows.x.shape[1]
@@ -153,11 +168,19 @@ class MultivariateNormal(Distribution):
         if rows.marginalize:
             given = conditioning.condition(self.loc, self._covariance, rows.x)
             deviation, unseen = given.deviation.T, rows.sum(given.covariance)
-        weighted, count = deviation * rows.weight, rows.weight.sum()
-        if self._full and len(deviation) > 1:
+        weighted, count = fence(deviation * rows.weight), rows.weight.sum()
+        pair = range(len(deviation))
+        if not self._full:
+            second = jnp.sum(fence(weighted * deviation), -1)
+        elif len(pair) > 2:
             second = linalg.matmul(weighted, deviation.T)
         else:
-            second = jnp.sum(weighted * deviation, -1).reshape(self._covariance.shape)
+            # So small a product is slow, and so is a sum that broadcasts.
+            sums = [
+                [jnp.sum(fence(weighted[max(i, j)] * deviation[min(i, j)])) for j in pair]
+                for i in pair
+            ]
+            second = jnp.array(sums)
         return Moments(count, weighted.sum(-1), second + unseen, count)
 
     def _log_ratio(self, anchor: Self, statistics: Moments) -> Array:

@@ -68,6 +68,9 @@ class Normal(Distribution):
         squares = statistics.second + shift * (statistics.weight * shift - 2 * statistics.first)
         return statistics.weight * jnp.log(shrink) - (squares * shrink**2 - statistics.second) / 2
 
+    def _own_log_likelihood(self, statistics: Moments) -> Array:
+        return statistics.weight * self.log_prob(self.loc) - statistics.second / 2
+
     def _estimate(self, statistics: Moments, template: Self) -> Self:
         shift = statistics.first / statistics.weight if template.loc is None else 0
         variance = jnp.maximum(statistics.second - shift * statistics.first, 0) / statistics.divisor

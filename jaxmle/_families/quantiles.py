@@ -5,14 +5,23 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._core.rows import Rows
+from jaxmle._numerics import linalg
+
+_MAX_COMPARED = 128
+"""Up to here, comparing every pair of values is faster than XLA's sort."""
 
 
 def quantiles(rows: Rows, values: Array, levels: tuple[float, ...]) -> Array:
     """Weighted quantiles of one value per row; midway where a level falls between two values."""
-    values, weight = jax.lax.sort((values, rows.weight), num_keys=1)
-    below = jnp.cumsum(weight)
-    targets = below[-1] * jnp.asarray(levels, below.dtype)[:, None]
-    lower, upper = values[jnp.argmax(below >= targets, 1)], values[jnp.argmax(below > targets, 1)]
+    if len(values) <= _MAX_COMPARED:
+        below = linalg.matmul((values <= values[:, None]).astype(rows.weight.dtype), rows.weight)
+    else:
+        values, weight = jax.lax.sort((values, rows.weight), num_keys=1)
+        below = jnp.cumsum(weight)
+    targets = below.max() * jnp.asarray(levels, below.dtype)[:, None]
+    lower, upper = (
+        jnp.where(past, values, jnp.inf).min(1) for past in (below >= targets, below > targets)
+    )
     return lower + (upper - lower) / 2
 
 

@@ -4,15 +4,27 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._fitting import gaussian_pass, passes
-from jaxmle._fitting.problem import Problem
+from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.updates import Update
 from jaxmle._numerics.descent import Limits
 from jaxmle._numerics.fixed_point import Climb, Step, climb
+from jaxmle._numerics.status import Status
 
 DEFAULT_STEPS = 5000
+
+
+def solve(problem: Problem, start: Any, settings: Settings, accelerate: bool) -> Outcome:
+    return outcome_of(run(problem, start, settings.limits(problem, DEFAULT_STEPS), accelerate))
+
+
+def outcome_of(end: Climb) -> Outcome:
+    status = jnp.where(jnp.isfinite(end.step.value), end.status, Status.FAILED)
+    log_likelihood = jnp.where(status == Status.FAILED, -jnp.inf, end.step.extra)
+    return Outcome(end.point, log_likelihood, status, end.num_steps)
 
 
 def run(
@@ -41,7 +53,7 @@ def update_for(problem: Problem, model: Any) -> Update:
 
 def as_step(problem: Problem, model: Any, taken: passes.Pass) -> Step:
     value = problem.objective(model, taken.log_likelihood)
-    noise = gaussian_pass.noise(model, problem.rows)
+    noise = gaussian_pass.noise(model, problem)
     return Step(taken.image, value, taken.change, taken.log_likelihood, noise)
 
 

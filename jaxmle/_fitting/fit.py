@@ -32,7 +32,6 @@ from jaxmle._fitting.solvers import EM, Lagrangian, Minibatch, Newton, Solver
 from jaxmle._models import order
 from jaxmle._models.mixture import Mixture
 from jaxmle._numerics import lanes
-from jaxmle._numerics.fixed_point import Climb
 from jaxmle._numerics.programs import program
 from jaxmle._numerics.progress import Counter
 from jaxmle._numerics.status import Status, is_converged
@@ -216,12 +215,6 @@ def best_estimator(problem: Problem) -> Estimator:
     return estimator if conjugate else Estimator.NONE
 
 
-def outcome_of(run: Climb) -> Outcome:
-    status = jnp.where(jnp.isfinite(run.step.value), run.status, Status.FAILED)
-    log_likelihood = jnp.where(status == Status.FAILED, -jnp.inf, run.step.extra)
-    return Outcome(run.point, log_likelihood, status, run.num_steps)
-
-
 def _solve(problem: Problem, solver: Solver | None, settings: Settings) -> Outcome:
     start, mixture = settings.start, isinstance(problem.template, Mixture)
     if solver is None and problem.constraints is None:
@@ -234,8 +227,7 @@ def _solve(problem: Problem, solver: Solver | None, settings: Settings) -> Outco
     if start is None:
         start = _default_start(problem, solver, settings)
     if isinstance(solver, EM):
-        limits = settings.limits(problem, em.DEFAULT_STEPS)
-        outcome = outcome_of(em.run(problem, start, limits, solver.accelerate))
+        outcome = em.solve(problem, start, settings, solver.accelerate)
     elif isinstance(solver, Lagrangian) or problem.constraints is not None:
         outcome = constrained.solve(problem, start, settings)
     else:

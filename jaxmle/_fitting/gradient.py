@@ -12,11 +12,12 @@ from jax import Array, lax
 from jaxmle._core.distribution import Estimator
 from jaxmle._core.likelihood import block_log_likelihood
 from jaxmle._families.laplace import has_kinks
-from jaxmle._fitting import em, passes, restarts
+from jaxmle._fitting import em, passes, restarts, stages
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.solvers import Minibatch, Newton
 from jaxmle._fitting.updates import Update
-from jaxmle._numerics import curvature, descent, optax_rounds
+from jaxmle._numerics import descent, optax_rounds
+from jaxmle._numerics.curvature import Basis, Dense, MatrixFree
 from jaxmle._numerics.status import Status
 
 _MAX_DENSE_SIZE = 512
@@ -31,11 +32,11 @@ def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outc
     """Minimize with `Newton()`, an optax optimizer, or with `None` the better for the model."""
     if solver is None and has_kinks(problem.template):
         # Steps near a kink gain too little for a trust region, which would take them for a stall.
-        run = em.run(problem, start, settings.limits(problem, em.DEFAULT_STEPS), accelerate=True)
-        status = jnp.where(jnp.isfinite(run.step.value), run.status, Status.FAILED)
-        outcome = Outcome(run.point, None, status, run.num_steps)
+        outcome = em.solve(problem, start, settings, accelerate=True)
+    elif isinstance(solver, Minibatch):
+        outcome = _solve_on_batches(problem, start, solver, settings)
     else:
-        outcome = _descend(problem, start, solver, settings)
+        outcome = _outcome(problem, _descend(problem, start, solver, settings))
     return unless_drifted(problem, outcome)
 
 
@@ -46,50 +47,48 @@ def unless_drifted(problem: Problem, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _descend(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outcome:
-    # A likelihood over a pytree may be a network, whose Hessian is seldom worth its cost.
-    opaque = start._is_opaque
-    dense = problem.chart(start).size <= (_MAX_DENSE_NETWORK_SIZE if opaque else _MAX_DENSE_SIZE)
-    if solver is None:
-        solver = Newton() if dense else _LBFGS
+def _descend(problem: Problem, start: Any, solver: Any, settings: Settings) -> descent.Solution:
+    opaque, dense = start._is_opaque, _is_dense(problem, start)
+    newton = isinstance(solver, Newton) or (solver is None and dense)
     method: descent.Method
-    if isinstance(solver, Newton):
+    if newton:
         method, steps = descent.newton, _NETWORK_STEPS if opaque else _NEWTON_STEPS
     elif opaque and not dense:
-        method, steps = optax_rounds.unscaled(getattr(solver, "optimizer", solver)), _NETWORK_STEPS
+        method, steps = optax_rounds.unscaled(solver or _LBFGS), _NETWORK_STEPS
     else:
-        method, steps = (
-            optax_rounds.standardized(getattr(solver, "optimizer", solver)),
-            _OPTAX_STEPS,
-        )
-    limits, taken = settings.limits(problem, steps), jnp.int32(0)
-    if isinstance(solver, Minibatch):
-        taken = settings.limits(problem, _NETWORK_STEPS).max_steps
-        start = _descend_on_batches(problem, start, solver, settings.key, taken)
-        if not dense:
-            # Testing so many parameters would take some hundred passes over all the rows.
-            value = problem.log_likelihood(start)
-            status = jnp.where(jnp.isfinite(value), Status.MAX_STEPS, Status.FAILED)
-            return Outcome(start, value, status, taken)
-        method, limits = descent.newton, limits._replace(max_steps=0 * taken)
-    loss, newton = cheapest_loss(problem), isinstance(solver, Newton)
+        method, steps = optax_rounds.standardized(solver or _LBFGS), _OPTAX_STEPS
+    limits, loss = settings.limits(problem, steps), cheapest_loss(problem)
+    moderate = newton and settings.start is None and settings.tol is None
 
-    def minimize(
-        start: Any, basis: curvature.Basis | None, limits: descent.Limits
-    ) -> descent.Solution:
-        quadratic: Any = curvature.MatrixFree.at_zero
-        if dense:
-            quadratic = functools.partial(curvature.Dense.at_zero, basis=basis)
-        return descent.minimize(loss, problem.chart, start, method, quadratic, limits)
+    def minimize(start: Any, basis: Basis | None, limits: descent.Limits) -> descent.Solution:
+        def quadratic(chart: Any) -> descent.Quadratic:
+            at_zero = functools.partial(Dense.at_zero, basis=basis) if dense else MatrixFree.at_zero
+            return at_zero(lambda step: loss(chart.move(step)), chart.max_step)
+
+        safe = descent.SAFE_STEPS if moderate and problem.rows.covariates is None else -1
+        return descent.minimize(loss, problem.chart, start, method, quadratic, limits, safe)
 
     if opaque and dense:
-        solution = restarts.in_new_bases(problem, start, minimize, limits, newton)
-    else:
-        basis = problem.basis(start) if dense else None
-        descend = functools.partial(minimize, basis=basis, limits=limits)
-        own_start = newton and settings.start is None
-        solution = restarts.best_of(problem, start, descend) if own_start else descend(start)
-    return Outcome(solution.point, None, solution.status, solution.num_steps + taken, probed=True)
+        return restarts.in_new_bases(problem, start, minimize, limits, newton)
+    basis = problem.basis(start) if dense else None
+    if not newton or settings.start is not None:
+        return minimize(start, basis, limits)
+    staged = solver is None and loss == problem.loss and len(problem.rows) > stages.MIN_ROWS
+    descend = functools.partial(stages.descend, problem) if staged else minimize
+    return restarts.best_of(
+        problem, start, lambda start, limits: descend(start, basis, limits), limits
+    )
+
+
+def _is_dense(problem: Problem, model: Any) -> bool:
+    # A likelihood over a pytree may be a network, whose Hessian is seldom worth its cost.
+    most = _MAX_DENSE_NETWORK_SIZE if model._is_opaque else _MAX_DENSE_SIZE
+    return problem.chart(model).size <= most
+
+
+def _outcome(problem: Problem, solution: descent.Solution) -> Outcome:
+    known = -solution.model.value * problem.census.weight if problem.prior is None else None
+    return Outcome(solution.point, known, solution.status, solution.num_steps, probed=True)
 
 
 def cheapest_loss(problem: Problem) -> Callable[[Any], Array]:
@@ -100,6 +99,20 @@ def cheapest_loss(problem: Problem) -> Callable[[Any], Array]:
     anchor = problem.start()
     known, statistics = passes.summarize(Update(), anchor._prepared(), problem)
     return lambda model: -problem.objective(model, known + model._log_ratio(anchor, statistics))
+
+
+def _solve_on_batches(
+    problem: Problem, start: Any, solver: Minibatch, settings: Settings
+) -> Outcome:
+    taken = settings.limits(problem, _NETWORK_STEPS).max_steps
+    model = _descend_on_batches(problem, start, solver, settings.key, taken)
+    if _is_dense(problem, model):
+        verdict = _descend(problem, model, Newton(), settings._replace(start=model, max_steps=0))
+        return _outcome(problem, verdict._replace(num_steps=taken))
+    # Testing so many parameters would take some hundred passes over all the rows.
+    value = problem.log_likelihood(model)
+    status = jnp.where(jnp.isfinite(value), Status.MAX_STEPS, Status.FAILED)
+    return Outcome(model, value, status, taken)
 
 
 def _descend_on_batches(

@@ -21,7 +21,9 @@ _INSPECTED_ROWS = 2**16
 
 def report(fit: Fit[Any], rows: Rows, *, constrained: bool, started: bool) -> None:
     status = int(fit.status)
-    if status <= Status.MAX_STEPS:
+    if status <= Status.BOUNDARY:
+        return
+    if status == Status.MAX_STEPS:
         warn_if_unfinished(fit, stacklevel=4)
         return
     fit, rows = lax.stop_gradient((fit, rows))

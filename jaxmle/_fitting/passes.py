@@ -24,6 +24,8 @@ from jaxmle._fitting.updates import (
 from jaxmle._models.independent import Independent
 from jaxmle._models.mixture import Mixture
 
+_MAX_BRIEF_WIDTH = 4
+
 
 def choose(template: Distribution, rows: Rows) -> Update:
     """The best update for a template, were there no prior."""
@@ -92,13 +94,16 @@ def summarize(update: Update, anchor: Any, problem: Problem) -> tuple[Array, Sta
     """The log-likelihood and the statistics."""
     rows = problem.rows
     problem.count_pass()
+    plain = type(update) is Update and anchor._estimator_for(rows) is Estimator.CLOSED
+    brief = plain and anchor._row_width(rows) <= _MAX_BRIEF_WIDTH
 
     def block_sums(block: Rows) -> tuple[Array, Statistics]:
         statistics = update.statistics(anchor, problem.template, block)
-        return block_log_likelihood(anchor, block), statistics
+        known = anchor._own_log_likelihood(statistics) if plain else None
+        return block_log_likelihood(anchor, block) if known is None else known, statistics
 
     def by_components() -> tuple[Array, Statistics]:
-        return rows.total(block_sums, anchor._row_width(rows))
+        return rows.total(block_sums, anchor._row_width(rows), brief=brief)
 
     def by_gaussian(summarize: Any = gaussian_pass.summarize) -> tuple[Array, Statistics]:
         log_likelihood, moments = summarize(anchor, rows)
@@ -109,7 +114,7 @@ def summarize(update: Update, anchor: Any, problem: Problem) -> tuple[Array, Sta
         return by_gaussian(gaussian_pass.summarize_one_column)
     if not own or not gaussian_pass.applies(anchor, rows):
         return by_components()
-    return lax.cond(gaussian_pass.is_accurate(anchor, len(rows)), by_gaussian, by_components)
+    return lax.cond(gaussian_pass.is_accurate(anchor, problem), by_gaussian, by_components)
 
 
 def _add_pseudo(pseudo: Array | None, statistics: Any) -> Any:

@@ -35,6 +35,8 @@ class Problem:
     active: Array | None = None
     """Of a mixture's components, how many are in use; the rest idle at zero weight. It lets one
     program serve every number of components."""
+    num_summed: Array | None = None
+    """In a stream, of which `rows` are only a part: the number of all the rows."""
     counter: Counter | None = dataclasses.field(default=None, metadata={"static": True})
     """A progress bar for the passes over the rows."""
 

@@ -14,8 +14,8 @@ from jaxmle._numerics.curvature import Basis
 from jaxmle._numerics.descent import Limits, Solution, value_noise
 from jaxmle._numerics.status import Status
 
-_LEAST_GAIN = 2
-"""The log-likelihood that a climb from any start may gain, however few the rows."""
+_LEAST_GAIN, _FEW_ROWS = 2, 64
+"""The log-likelihood that a climb from any start may gain, by chance, on so few rows."""
 _ROUND_STEPS = 30
 _MAX_DOUBTS = 3
 
@@ -26,32 +26,40 @@ class _Rounds(NamedTuple):
     last: Any
 
 
-def best_of(problem: Problem, start: Any, minimize: Callable[[Any], Solution]) -> Solution:
+def best_of(
+    problem: Problem, start: Any, minimize: Callable[[Any, Limits], Solution], limits: Limits
+) -> Solution:
     """The best sound maximum from `start` and from the family's promising other starts."""
-    sample = problem.sample()
+    sampled = problem.replace(rows=(sample := problem.sample()))
     if not (others := problem.template._other_starts(sample)):
-        return minimize(start)
+        return minimize(start, limits)
     models, gains = zip((start, 0), *others, strict=True)
     starts = jax.tree.map(lambda *a: jnp.stack(a), *trees.cast(models, sample.dtype))
-    reaches = jnp.array(gains, sample.dtype) + _LEAST_GAIN / problem.census.rows
+    chance = jnp.where(problem.census.rows <= _FEW_ROWS, _LEAST_GAIN / problem.census.rows, 0)
+    reaches = jnp.array(gains, sample.dtype) + chance
+    thresholds = jax.vmap(sampled.loss)(starts) - reaches
     minimize = jax.jit(minimize)
 
-    def attempt(index: Array, best: Solution, bar: Array) -> tuple[Solution, Array]:
-        new = minimize(trees.take(starts, index))
+    def attempt(state: tuple[Array, Solution, Array]) -> tuple[Array, Solution, Array]:
+        untried, best, bar = state
+        index = jnp.argmax(untried)
+        # Under `vmap`, a lane with nothing left to try must not hold up the others.
+        new = minimize(
+            trees.take(starts, index), limits._replace(max_steps=limits.max_steps * untried.any())
+        )
         sound = (new.status <= Status.MAX_STEPS) & ~collapse.is_collapsed(new.point, sample)
         better = sound & (new.model.value + value_noise(new.model.value) < bar)
-        best = trees.where(better | (index == 0), new, best)
-        return best, jnp.where(better, new.model.value, bar)
+        own = new.model.value if len(sample) == len(problem.rows) else sampled.loss(new.point)
+        untried &= (jnp.arange(len(models)) > index) & (~better | (thresholds < own))
+        return (
+            untried,
+            trees.where(better | (index == 0), new, best),
+            jnp.where(better, new.model.value, bar),
+        )
 
-    def consider(index: Array, state: tuple[Solution, Array]) -> tuple[Solution, Array]:
-        def is_promising() -> Array:
-            return problem.loss(trees.take(starts, index)) - state[1] < reaches[index]
-
-        promising = lax.cond(index == 0, lambda: jnp.array(True), is_promising)
-        return lax.cond(promising, attempt, lambda _, *state: state, index, *state)
-
-    blank = trees.zeros_like(jax.eval_shape(minimize, trees.take(starts, 0)))
-    return lax.fori_loop(0, len(models), consider, (blank, blank.model.value + jnp.inf))[0]
+    blank = trees.zeros_like(jax.eval_shape(minimize, trees.take(starts, 0), limits))
+    first = jnp.ones(len(models), bool), blank, blank.model.value + jnp.inf
+    return lax.while_loop(lambda state: state[0].any(), attempt, first)[1]
 
 
 def in_new_bases(

@@ -16,10 +16,12 @@ from jaxmle._families.moments import centre_and_spread
 from jaxmle._fitting.problem import Problem
 from jaxmle._fitting.recipes import Recipe
 from jaxmle._models.mixture import Mixture, mask_by_labels, posterior
-from jaxmle._numerics import linalg, trees
+from jaxmle._numerics import blocks, linalg, trees
+from jaxmle._numerics.fence import fence
 
 _NUM_SEEDS = 6
 _MIN_CUTS = 8
+_CUT_ELEMENTS = 2**18
 _CUT_PLACES = (0.5, 0.6, 0.7, 0.8)
 _MAX_WHITENED_COLUMNS = 128
 _STRAY_ROWS = 0.1
@@ -94,7 +96,10 @@ def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Prop
     A greedy move tries cuts in every component and takes the best; any other cuts at random.
     """
     sample = problem.rows
-    log_probs = best._prepared()._component_log_probs(sample)
+    prepared = best._prepared()
+    log_probs = sample.map(
+        lambda block: prepared._component_log_probs(block).T, best._row_width(sample)
+    ).T
     index = jnp.arange(len(log_probs))
     dropped = index == _expendable(problem, best, log_probs, recipe.draws[1])
     both = jnp.stack([best.weights, jnp.where(dropped, 0, best.weights)])
@@ -109,7 +114,11 @@ def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Prop
     homes = jnp.arange(max(_MIN_CUTS, 2 * len(index))) % problem.num_active
     in_home = (owner == homes[:, None]) | ~recipe.greedy
     seeds = _draw(mass * in_home, recipe.draws.ravel()[: len(homes)])
-    gains, sides = jax.vmap(_cut, (None, 0, 1))(points, weights[owner[seeds]], points[:, seeds])
+    gains, sides = blocks.map_in_lanes(
+        lambda seed: _cut(points, weights[owner[seed]], points[:, seed]),
+        seeds,
+        max(_CUT_ELEMENTS // len(sample), 1),
+    )
     choice = jnp.where(recipe.greedy, jnp.argmax(jnp.where(dropped[homes], -jnp.inf, gains)), 0)
     seed, home = points[:, seeds[choice]], owner[seeds[choice]]
 
@@ -135,22 +144,29 @@ def _cut(points: Array, weight: Array, seed: Array) -> tuple[Array, Array]:
     def refine(state: tuple[Array, Array, Array], place: Array) -> tuple[Any, None]:
         centres, best_gain, best_side = state
         direction = centres[0] - centres[1]
-        position = linalg.matmul(direction, points - centres[1][:, None]) / (direction @ direction)
+        direction /= direction @ direction
+        position = linalg.matmul(direction, points) - direction @ centres[1]
         side = position > place
-        parts = jnp.stack([side, ~side, jnp.ones_like(side)]) * weight
-        counts = parts.sum(1)
-        means = linalg.matmul(parts, position) / counts
-        variances = jnp.sum(parts * (position - means[:, None]) ** 2, 1) / counts
+        inside = side * weight
+        part, whole = _moments(inside, position, weight), _moments(weight, position, weight)
+        counts, sums, squares, heft = jnp.stack([part, whole - part, whole], 1)
+        variances = (squares / counts - (sums / counts) ** 2).clip(0)
         # As if each part held one more row of the whole, so that no tie or single row wins.
-        variances += variances[2] * jnp.sum(parts * weight, 1) / counts**2
+        variances += variances[2] * heft / counts**2
         scores = counts * jnp.log(counts / counts[2] * lax.rsqrt(variances))
         gain = scores[0] + scores[1] - scores[2]
         best = trees.where(gain > best_gain, (gain, side), (best_gain, best_side))
-        return (_centres(points, parts[:2]), *best), None
+        within = linalg.matmul(points, inside)
+        return (jnp.stack([within, total - within]) / counts[:2, None], *best), None
 
-    centres = jnp.stack([seed, _centres(points, weight)])
+    total = linalg.matmul(points, weight)
+    centres = jnp.stack([seed, total / weight.sum()])
     start = centres, jnp.full((), -jnp.inf, points.dtype), jnp.zeros(len(weight), bool)
     return lax.scan(refine, start, jnp.asarray(_CUT_PLACES, points.dtype))[0][1:]
+
+
+def _moments(part: Array, position: Array, weight: Array) -> Array:
+    return jnp.stack([jnp.sum(fence(part * term)) for term in (1, position, position**2, weight)])
 
 
 def _expendable(problem: Problem, best: Mixture, log_probs: Array, draws: Array) -> Array:
@@ -178,12 +194,13 @@ def _draw_seed(
     """A row, drawn by its distance from the centres there are."""
     mass = jnp.where(recipe.far, distance, distance > 0)
     candidates = points[:, _draw(weight * mass, draws[:_NUM_SEEDS])].T
-    gains = jnp.sum(weight * (distance - _distances(points, candidates)).clip(0), -1)
+    rough = jnp.sum(points**2, 0) - 2 * _closeness(points, candidates)
+    gains = linalg.matmul((distance - rough).clip(0), weight)
     return candidates[jnp.where(recipe.greedy & ~jnp.asarray(first), jnp.argmax(gains), 0)]
 
 
 def _distances(points: Array, centres: Array) -> Array:
-    return jnp.sum((points - centres[..., None]) ** 2, -2)
+    return jnp.sum(fence((points - centres[..., None]) ** 2), -2)
 
 
 def _centres(points: Array, weights: Array) -> Array:
@@ -191,8 +208,13 @@ def _centres(points: Array, weights: Array) -> Array:
     return linalg.matmul(weights, points.T) / weights.sum(-1, keepdims=True)
 
 
+def _closeness(points: Array, centres: Array) -> Array:
+    """Half of what each row's squared length exceeds its squared distance to each centre by."""
+    return linalg.matmul(centres, points) - jnp.sum(centres**2, -1, keepdims=True) / 2
+
+
 def _nearest(points: Array, centres: Array) -> Array:
-    closeness = linalg.matmul(centres, points) - jnp.sum(centres**2, -1, keepdims=True) / 2
+    closeness = _closeness(points, centres)
     return jnp.argmax(jnp.where(jnp.isnan(closeness), -jnp.inf, closeness), 0)
 
 

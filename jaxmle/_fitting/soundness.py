@@ -37,7 +37,10 @@ def is_unsound(problem: Problem, model: Any, sample: Rows, counted: Rows | None 
         return unsound
     if counted is not None or template.weights is not None or problem.prior is not None:
         rows = sample if counted is None else counted
-        counts = jnp.sum(model._prepared()._posterior(rows)[1] * rows.weight, 1)
+        prepared = model._prepared()
+        counts = rows.total(
+            lambda block: block.sum(prepared._posterior(block)[1].T), model._row_width(rows)
+        )
         counts *= problem.census.observations / problem.census.weight if counted is None else 1
     else:
         counts = model.weights * problem.census.observations

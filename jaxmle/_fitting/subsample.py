@@ -10,13 +10,17 @@ from jaxmle._fitting.problem import Problem
 
 _POOL_SIZE = 2**18
 _MIN_SIZE = 4096
+_MAX_CELLS = 2**19
 
 
 def size_for(problem: Problem) -> int:
     """Enough rows for each component's parameters, as a power of two."""
     columns = _num_columns(problem.rows)
     per_component = 256 if _is_diagonal(problem) else max(256, 24 * columns)
-    return max(_MIN_SIZE, 1 << (problem.template.num_components * per_component - 1).bit_length())
+    count = problem.template.num_components
+    # The search holds a few numbers for each row and component, so many components get fewer rows.
+    wanted = count * min(max(_MAX_CELLS // count**2, per_component // 4), per_component)
+    return max(_MIN_SIZE, 1 << (wanted - 1).bit_length())
 
 
 def component_size(problem: Problem) -> int:

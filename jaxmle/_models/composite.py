@@ -11,7 +11,7 @@ from jaxmle._core import domains
 from jaxmle._core.distribution import Distribution
 from jaxmle._core.domains import Domain
 from jaxmle._core.node import Slot
-from jaxmle._numerics import trees
+from jaxmle._numerics import blocks, trees
 
 
 class Composite(Distribution):
@@ -35,10 +35,14 @@ class Composite(Distribution):
         """One model for each different family, for questions about structure."""
         return (self.components,) if self._stacked else self.components
 
-    def _each(self, function: Callable[..., Any], size: int, *arguments: Any) -> Any:
+    def _each(
+        self, function: Callable[..., Any], size: int, *arguments: Any, at_once: int | None = None
+    ) -> Any:
         """`function(component, *its entry of each argument)`, stacked or as a tuple."""
         if self._stacked:
             stacked = trees.broadcast_leading((self.components, *arguments), size)
+            if at_once is not None:
+                return blocks.map_in_lanes(lambda one: function(*one), stacked, at_once)
             return jax.vmap(function, axis_size=size)(*stacked)
         return tuple(
             function(component, *(argument[index] for argument in arguments))

@@ -16,6 +16,7 @@ from jaxmle._models.mixture import Mixture, posterior
 from jaxmle._models.structure import Structure
 
 _ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
+_MAX_SHOWN = 256
 _CODES = ["EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE"]
 _CODES += ["VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV"]
 
@@ -60,7 +61,10 @@ class GaussianMixture(Mixture):
 
     def __repr__(self) -> str:
         values = {"weights": self.weights, "loc": self.components.loc}
-        values["covariance"] = self.components.covariance
+        # Whole matrices are built from stored diagonals only while they are small.
+        stored = self.components._covariance
+        is_small = jnp.size(0 if stored is None else stored) <= _MAX_SHOWN
+        values["covariance"] = self.components.covariance if is_small else stored
         given = "".join(f", {name}={show(v)}" for name, v in values.items() if v is not None)
         return f"GaussianMixture({self.num_components}, {self.covariance_type!r}{given})"
 

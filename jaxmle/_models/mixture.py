@@ -18,6 +18,9 @@ from jaxmle._families.categorical import Categorical
 from jaxmle._models.composite import Composite, as_components, with_leading_axis
 from jaxmle._numerics import limits, meshes, trees
 
+_START_ELEMENTS = 2**18
+"""How many numbers the components that are started together may hold."""
+
 
 class Mixture(Composite):
     """f(x) = Σ ω_k g_k(x): draw a component k with probability `weights[k]`, then x from it.
@@ -124,7 +127,10 @@ class Mixture(Composite):
 
         weights = responsibilities * rows.weight
         counts = weights.sum(-1)
-        model = self._replace(components=self._each(start, self.num_components, weights))
+        at_once = max(
+            _START_ELEMENTS * self.num_components // (len(rows) * self._row_width(rows)), 1
+        )
+        model = self._replace(components=self._each(start, len(weights), weights, at_once=at_once))
         model = model._fill(weights=counts / counts.sum())
         return model._tied(self, counts, model)
 

@@ -157,7 +157,7 @@ class PoissonMean(CountMean):
         # By way of the mean, the second derivative would be a difference of terms as large as x.
         floored = self._floored(predictor)
         known = lax.stop_gradient(floored)
-        gain = x * (predictor - known) - jnp.exp(known) * jnp.expm1(floored - known)
+        gain = x * (predictor - known) - (jnp.exp(floored) - jnp.exp(known))
         return evaluate(self.drive(family, known)) + gain
 
 

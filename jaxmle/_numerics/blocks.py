@@ -20,6 +20,7 @@ from jaxmle._numerics import trees
 T = TypeVar("T")
 
 _MAX_ROWS = 4096
+_BRIEF_ROWS = 16384
 _MAX_ELEMENTS = 2**20
 _MAX_ELEMENTS_IN_LANES = 2**27
 
@@ -49,6 +50,25 @@ def sum_blocks(term: Callable[[T, Array], Any], table: T, width: int) -> Any:
         return term(block, first + jnp.arange(size) >= index * size)
 
     return _sum_terms(term_at, jnp.arange(-(-rows // size)), size * width)
+
+
+def sum_brief_blocks(term: Callable[[T, Array], Any], table: T, width: int) -> Any:
+    """`sum_blocks` for so short a `term` that a mask would double its time.
+
+    The blocks are longer, and the rows that are left over get a compiled copy of `term`.
+    """
+    rows, size = num_rows(table), _BRIEF_ROWS
+    if rows < 2 * size:
+        return term(table, jnp.ones(rows, bool))
+
+    def term_of(first: Any, count: int) -> Any:
+        block = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, first, count), table)
+        return term(block, jnp.ones(count, bool))
+
+    firsts = jnp.arange(rows // size) * size
+    sums = _sum_terms(jax.jit(lambda first: term_of(first, size)), firsts, size * width)
+    rest = rows % size
+    return jax.tree.map(jnp.add, sums, term_of(rows - rest, rest)) if rest else sums
 
 
 def sum_copied_blocks(term: Callable[[T, Array], Any], table: T, width: int) -> Any:

@@ -45,7 +45,8 @@ class Basis(NamedTuple):
         largest = jnp.max(jnp.abs(scores), 0)
         units = jnp.where(largest > 0, largest, 1)
         scores /= units
-        alone = jnp.diag(apart * jnp.linalg.norm(scores, axis=0))
+        # A coordinate that no row here depends on may be flat, but not through cancellation.
+        alone = jnp.diag(jnp.where(largest > 0, apart * jnp.linalg.norm(scores, axis=0), 1))
         values, vectors = linalg.right_singular(jnp.vstack([jnp.where(apart, 0, scores), alone]))
         unseen = values <= 30 * jnp.finfo(scores.dtype).eps * values[0]
         values = jnp.where(unseen, jnp.maximum(values[0], 1), values)
@@ -234,12 +235,15 @@ class MatrixFree(NamedTuple):
         return Frame(self.scale * length, jnp.zeros_like(step), length**2)
 
 
+def along(loss: Loss, basis: Basis | None) -> Loss:
+    return loss if basis is None else lambda z: loss(linalg.matmul(basis.columns, z))
+
+
 def derivatives(loss: Loss, zero: Array, basis: Basis | None = None) -> tuple[Array, Array, Array]:
     """The value, gradient and Hessian at zero, from one evaluation."""
 
     def gradient(point: Array) -> tuple[Array, tuple[Array, Array]]:
-        along = loss if basis is None else lambda z: loss(linalg.matmul(basis.columns, z))
-        value, slopes = jax.value_and_grad(along)(point)
+        value, slopes = jax.value_and_grad(along(loss, basis))(point)
         return slopes, (value, slopes)
 
     remedy = "Use a conjugate prior, a smaller model, or solver=optax.lbfgs()."

@@ -21,6 +21,8 @@ _MAX_ROUNDING = 0.1
 """The largest decrement that can be put down to rounding."""
 _STALL_BUDGET = 16
 """A rejected round spends 1 of this, and an accepted one that gains nothing spends 4."""
+SAFE_STEPS = 8
+"""From a moderate start, Newton needs more to run so far that the gradient vanishes."""
 _RUNGS = 6
 """How many lengths of step test for a runaway, each a quarter of the one before."""
 
@@ -93,24 +95,28 @@ def minimize(
     chart_at: Callable[[Any], Chart],
     start: Any,
     method: Method,
-    quadratic: Callable[[curvature.Loss, Array], Quadratic],
+    quadratic: Callable[[Chart], Quadratic],
     limits: Limits,
+    safe_steps: Array | int = -1,
 ) -> Solution:
-    """Minimize a mean loss over points of any kind, and return the best finite one."""
+    """Minimize a mean loss over points of any kind, and return the best finite one.
 
-    @jax.jit
-    def model_at(point: Any) -> Quadratic:
-        chart = chart_at(point)
-        return quadratic(lambda step: loss(chart.move(step)), chart.max_step)
-
+    Args:
+        quadratic: the model of the loss around a chart's origin.
+        safe_steps: after so few, a regular end need not be tested for a runaway parameter.
+    """
+    model_at = jax.jit(lambda point: quadratic(chart_at(point)))
     last = lax.while_loop(
         lambda state: ~state.finished,
         lambda state: advance(state, model_at(state.candidate), loss, chart_at, method, limits),
         begin(start, jax.eval_shape(model_at, start)),
     )
     solution, chart = conclude(last, limits), chart_at(last.point)
-    values = _probe(lambda step: loss(chart.move(step)), last.model, chart, limits)
-    runaway = runs_away(last.model, values, limits)
+    probe = last.num_steps > safe_steps
+    if isinstance(last.model, curvature.Dense):
+        probe |= last.model.singular
+    values = _probe(lambda step: loss(chart.move(step)), last.model, chart, limits, probe)
+    runaway = probe & runs_away(last.model, values, limits)
     return solution._replace(status=jnp.where(runaway, Status.DEGENERATE, solution.status))
 
 
@@ -231,7 +237,9 @@ def runs_away(model: Quadratic, values: Array, limits: Limits) -> Array:
     return (model.decrement**2 <= 1e-3 * rise) & one_sided.any()
 
 
-def _probe(loss: curvature.Loss, model: Quadratic, chart: Chart, limits: Limits) -> Array:
+def _probe(
+    loss: curvature.Loss, model: Quadratic, chart: Chart, limits: Limits, wanted: Array | bool
+) -> Array:
     """The loss at `probes`, without the shorter ones once it no longer rises steeply."""
     steps, steep = probes(model, chart, limits), model.value + 4 * _rise(model, limits)
     width = len(steps) // _RUNGS
@@ -239,7 +247,7 @@ def _probe(loss: curvature.Loss, model: Quadratic, chart: Chart, limits: Limits)
     def unfinished(state: tuple[Array, Array]) -> Array:
         index, values = state
         longer = lax.dynamic_slice_in_dim(values, (index // width - 1) * width, width)
-        return (index < width) | ((index < len(steps)) & ~jnp.all(longer <= steep))
+        return wanted & ((index < width) | ((index < len(steps)) & ~jnp.all(longer <= steep)))
 
     def evaluate(state: tuple[Array, Array]) -> tuple[Array, Array]:
         index, values = state

@@ -181,8 +181,9 @@ def climber(
         blank.change,
         trees.broadcast_leading(trees.take(secants, None), _MEMORY if accelerate else 1),
         jnp.array(
-            _Pace(0, _FIRST_LEAP, _FIRST_SLOWNESS, 0, 0, -jnp.inf, jnp.inf), blank.value.dtype
-        ),  # type: ignore[arg-type]
+            _Pace(0, _FIRST_LEAP, _FIRST_SLOWNESS, 0, 0, -jnp.inf, jnp.inf),  # type: ignore[arg-type]
+            blank.value.dtype,
+        ),
         jnp.array(False),
     )
     return Climber(first, next_trial, advance)

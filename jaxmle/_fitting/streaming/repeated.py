@@ -14,7 +14,6 @@ from jax import Array, lax
 
 from jaxmle._core.rows import Rows
 from jaxmle._fitting import em, finish, gradient, passes, priors
-from jaxmle._fitting.fit import outcome_of
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.streaming.stream import Total, on_chunk, precise_program
 from jaxmle._numerics import curvature, descent, fixed_point, trees
@@ -76,7 +75,7 @@ def _advance_climb(
 ) -> tuple[Any, Any, Outcome]:
     climber, step = _climber(problem, settings, trial, sums, accelerate)
     state = climber.advance(state, trial, step)
-    return state, climber.trial(state), outcome_of(state.best)
+    return state, climber.trial(state), em.outcome_of(state.best)
 
 
 def _climber(

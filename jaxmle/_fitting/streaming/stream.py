@@ -183,4 +183,4 @@ def _inspect(template: Any, rows: Rows) -> tuple[Census, Any]:
 
 @precise_program()
 def _pose(template: Any, sample: Rows, prior: Any, census: Census) -> Problem:
-    return pose(template, sample, prior).replace(census=census)
+    return pose(template, sample, prior).replace(census=census, num_summed=census.rows)

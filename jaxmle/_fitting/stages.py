@@ -1,0 +1,86 @@
+"""Newton's method on many rows, in stages that do most of the work on a sample.
+
+The first stage fits the sample. The second takes gradients from all the rows and Hessians from the
+sample, which leads to the same maximum at a fraction of the cost. If it does not arrive promptly,
+the sample has misled it, and the third stage is the plain method.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxmle._fitting.problem import Problem
+from jaxmle._numerics import curvature, descent, trees
+from jaxmle._numerics.descent import Limits, Solution
+from jaxmle._numerics.status import Status
+
+MIN_ROWS = 2**17
+_SAMPLE_SIZE = 2**15
+_SAMPLE_TOL, _SAMPLE_STEPS = 0.1, 20
+_ON_SAMPLE, _MIXED, _PLAIN, _DONE = range(4)
+
+
+class _State(NamedTuple):
+    stage: Array
+    last: Solution
+
+
+def descend(
+    problem: Problem, start: Any, basis: curvature.Basis | None, limits: Limits
+) -> Solution:
+    """One loop serves all the stages, so that it is compiled once."""
+    size = min(_SAMPLE_SIZE, len(problem.rows) // 16)
+    sampled = problem.replace(rows=problem.rows.sample(size))
+    rough = Limits(_SAMPLE_TOL, jnp.minimum(limits.max_steps, _SAMPLE_STEPS), size)  # type: ignore[arg-type]
+
+    @jax.jit
+    def run(stage: Array, point: Any, num_steps: Array) -> Solution:
+        left = limits.max_steps - num_steps
+        left = jnp.where(stage == _MIXED, jnp.minimum(left, descent.SAFE_STEPS), left)
+        own = trees.where(stage == _ON_SAMPLE, rough, limits._replace(max_steps=left))
+
+        def quadratic(chart: Any) -> curvature.Dense:
+            return _quadratic(problem, sampled, stage, chart, basis)
+
+        safe = jnp.where(stage == _PLAIN, -1, _SAMPLE_STEPS)
+        return descent.minimize(
+            problem.loss, problem.chart, point, descent.newton, quadratic, own, safe
+        )
+
+    def advance(state: _State) -> _State:
+        stage, last = state
+        new = run(stage, last.point, last.num_steps)
+        regular = (new.status == Status.CONVERGED) & ~new.model.singular
+        useless = jnp.where(stage == _ON_SAMPLE, ~regular, ~jnp.isfinite(new.model.value))
+        new = new._replace(
+            point=trees.where(useless, start, new.point),
+            num_steps=jnp.where(stage == _ON_SAMPLE, 0, last.num_steps + new.num_steps),
+        )
+        onward = jnp.where(stage == _ON_SAMPLE, _MIXED, _DONE)
+        return _State(jnp.where(regular | (stage == _PLAIN), onward, _PLAIN).astype(jnp.int32), new)
+
+    stage = jnp.int32(_ON_SAMPLE)
+    blank = trees.zeros_like(jax.eval_shape(run, stage, start, stage))
+    first = _State(stage, blank._replace(point=start))
+    return lax.while_loop(lambda state: state.stage != _DONE, advance, first).last
+
+
+def _quadratic(
+    problem: Problem, sampled: Problem, stage: Array, chart: Any, basis: curvature.Basis | None
+) -> curvature.Dense:
+    def loss_on(rows: Problem) -> curvature.Loss:
+        return lambda step: rows.loss(chart.move(step))
+
+    value, slopes, hessian = lax.cond(
+        stage == _PLAIN,
+        lambda: curvature.derivatives(loss_on(problem), chart.zero, basis),
+        lambda: curvature.derivatives(loss_on(sampled), chart.zero, basis),
+    )
+    value, slopes = lax.cond(
+        stage == _MIXED,
+        lambda: jax.value_and_grad(curvature.along(loss_on(problem), basis))(chart.zero),
+        lambda: (value, slopes),
+    )
+    return curvature.Dense.damped(value, slopes, hessian, chart.max_step, basis)
