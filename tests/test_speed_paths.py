@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -104,3 +105,38 @@ def test_progress(capsys):
 
     jm.select([jm.Normal(), jm.Normal(loc=0)], x[0], progress=True)
     assert "2/2" in capsys.readouterr().err
+
+
+def test_a_large_regression_in_stages():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.normal(size=(LARGE, 4)), rng.random(LARGE) < 0.1].astype(np.float32)
+    y = rng.poisson(np.exp(x @ [0.3, -0.2, 0.1, 0, 0.5]))
+
+    def check(x):
+        fit = jm.fit(jm.Regression(jm.Poisson()), y, covariates=x)
+        expected = sm.Poisson(y, sm.add_constant(x.astype(float))).fit(disp=0)
+        errors = np.r_[fit.model.intercept, fit.model.coefficients] - expected.params
+        assert np.abs(errors / expected.bse).max() < 3e-3
+        assert_allclose(fit.log_likelihood, expected.llf, rtol=1e-6)
+
+    check(x)
+    # Now the last column marks two rows, which the sample misses: first soundly, then not.
+    x[:, -1] = np.isin(np.arange(LARGE), [100_001, 100_002])
+    y[[100_001, 100_002]] = 9
+    check(x)
+    y[[100_001, 100_002]] = 0
+    with pytest.raises(jm.FitError):
+        check(x)
+
+
+def test_a_large_sample_with_a_bounded_support():
+    x = stats.genextreme(0.4).rvs(LARGE, np.random.default_rng(0)).astype(np.float32)
+    fit = jm.fit(jm.GEV(), x)
+    found = np.array([-fit.model.concentration, fit.model.loc, fit.model.scale], float)
+
+    def log_likelihood(values):
+        return stats.genextreme.logpdf(x.astype(float), *values).sum()
+
+    assert_allclose(fit.log_likelihood, log_likelihood(found), rtol=1e-6)
+    for step in np.r_[np.eye(3), -np.eye(3)] * 1e-4:
+        assert log_likelihood(found + step) < log_likelihood(found)

@@ -135,7 +135,7 @@ class MultivariateNormal(Distribution):
             squares = jnp.sum(self._whiten(rows.x.T - self.loc[:, None]) ** 2, 0)
         else:
             columns = [rows.x.T[i] - self.loc[i] for i in range(size)]
-            squares = sum(z**2 for z in self._whiten_each(columns))
+            squares = functools.reduce(jnp.add, (z**2 for z in self._whiten_each(columns)))
         return fence(self._log_peak() - squares / 2)
 
     def _whiten_each(self, columns: list[Array]) -> Iterator[Array]:

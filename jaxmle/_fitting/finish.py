@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmle._core.node import Slot
+from jaxmle._core.rows import Rows
 from jaxmle._core.validation import Census, take_census
 from jaxmle._fitting import priors, soundness
 from jaxmle._fitting.problem import Outcome, Problem
@@ -74,10 +75,18 @@ def final_status(problem: Problem, outcome: Outcome, unidentified: Array | None 
     if unidentified is None and not outcome.probed:
         unsound |= is_converged(status) & soundness.separates(problem, model)
     if problem.prior is None and problem.constraints is None:
-        ask = problem.template._is_unidentified
-        unsound |= ask(problem.rows) if unidentified is None else unidentified
+        unsound |= _is_unidentified(problem, sample) if unidentified is None else unidentified
     status = jnp.where(unsound, Status.DEGENERATE, status)
     return jnp.where(problem.census.valid, status, Status.INVALID_DATA).astype(jnp.int32)
+
+
+def _is_unidentified(problem: Problem, sample: Rows) -> Array | bool:
+    """What a sample identifies, all the rows do, unless they are censored."""
+    ask, rows = problem.template._is_unidentified, problem.rows
+    if rows.bounds is not None or len(rows) <= 16 * len(sample):
+        return ask(rows)
+    doubtful = jnp.asarray(ask(sample))
+    return lax.cond(doubtful, lambda: jnp.asarray(ask(rows)), lambda: doubtful)
 
 
 def in_canonical_order(problem: Problem, model: Any) -> Any:

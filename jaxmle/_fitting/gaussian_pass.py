@@ -119,15 +119,15 @@ def _diagonal_sums(
     quadratic = quadratic.sum(1, keepdims=True) if spherical else quadratic
 
     def block_sums(block: Rows) -> _Sums:
-        x = fence((block.x - centre).T)
-        squares = fence(jnp.mean(x**2, 0, keepdims=True) if spherical else x**2)
-        joint = linalg.matmul(linear, x) + linalg.matmul(quadratic, squares)
+        x = fence(block.x - centre)
+        squares = fence(jnp.mean(x**2, 1, keepdims=True) if spherical else x**2)
+        joint = linalg.matmul(linear, x.T) + linalg.matmul(quadratic, squares.T)
         log_likelihood, shares = _expect(fence(joint + constant[:, None]), block)
         return (
             log_likelihood,
             shares.sum(1),
-            linalg.matmul(shares, x.T),
-            linalg.matmul(shares, squares.T),
+            linalg.matmul(shares, x),
+            linalg.matmul(shares, squares),
         )
 
     return rows.total(block_sums, 2 * len(centre) + len(constant))

@@ -13,6 +13,7 @@ STANDARDIZED, WHITENED, OWN = range(3)
 
 NUM_DRAWS = 12
 _MAX_LATER_JOBS = 240
+_FEW_COMPONENTS = 10
 
 
 class Recipe(NamedTuple):
@@ -61,6 +62,11 @@ def schedule(size: int, num_starts: int | None, key: Array | None, dtype: Any) -
     starts, moves = itertools.cycle(STARTS[4:] + STARTS[:4]), itertools.cycle(_MOVES)
     later = range(0 if num_starts == 1 else _MAX_LATER_JOBS)
     jobs = opening + [next(moves if num_starts or job % 3 < 2 else starts) for job in later]
+    if size > _FEW_COMPONENTS:
+        # Chance seldom places so many components well, so every other job is guided.
+        jobs[len(opening) + 1 :] = [
+            one for job in jobs[len(opening) + 1 :] for one in (job, GUIDED_MOVE)
+        ]
     # Components come first, so that a smaller mixture gets the same numbers.
     shape = (size + 1, len(jobs), NUM_DRAWS)
     if key is None:

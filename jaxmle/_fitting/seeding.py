@@ -107,11 +107,19 @@ def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Prop
     weights = jnp.where(recipe.probes, before, after) * sample.weight
     owner = jnp.argmax(jnp.where(recipe.probes, before, after), 0)
 
+    own_centres = _centres(points, weights)[owner].T
+    reach = jnp.sum((points - own_centres) ** 2, 0)
+
     # Rows are drawn without their weights, which a sample gives least of to the rare ones.
     fit = log_probs.max(0)
     misfit = sample.mean(fit) - fit
     mass = (sample.weight > 0) * (1 + recipe.far * misfit.clip(0, 100) ** 2)
     homes = jnp.arange(max(_MIN_CUTS, 2 * len(index))) % problem.num_active
+    # A covariance that has stretched to cover a small cluster hides its misfit, but not its reach.
+    by_reach = recipe.greedy & (jnp.arange(len(homes)) < problem.num_active)[:, None]
+    mass = jnp.where(
+        by_reach, (sample.weight > 0) * (reach / reach.mean()).clip(1e-4, 1e4) ** 4, mass
+    )
     in_home = (owner == homes[:, None]) | ~recipe.greedy
     seeds = _draw(mass * in_home, recipe.draws.ravel()[: len(homes)])
     gains, sides = blocks.map_in_lanes(
@@ -122,9 +130,8 @@ def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Prop
     choice = jnp.where(recipe.greedy, jnp.argmax(jnp.where(dropped[homes], -jnp.inf, gains)), 0)
     seed, home = points[:, seeds[choice]], owner[seeds[choice]]
 
-    own_centres = _centres(points, weights)[owner].T
     half = linalg.matmul(seed - own_centres[:, seeds[choice]], points - own_centres) > 0
-    nearer = _distances(points, seed) < jnp.sum((points - own_centres) ** 2, 0)
+    nearer = _distances(points, seed) < reach
     taken = jnp.where(recipe.greedy, sides[choice], half) & (owner == home)
     taken = jnp.where(recipe.splits, taken, nearer)
     shares = jnp.where(dropped[:, None], taken + _stray(sample), after * ~taken + 1e-9)

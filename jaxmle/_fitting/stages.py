@@ -34,12 +34,11 @@ def descend(
     size = min(_SAMPLE_SIZE, len(problem.rows) // 16)
     sampled = problem.replace(rows=problem.rows.sample(size))
     rough = Limits(_SAMPLE_TOL, jnp.minimum(limits.max_steps, _SAMPLE_STEPS), size)  # type: ignore[arg-type]
+    prompt = limits._replace(max_steps=jnp.minimum(limits.max_steps, descent.SAFE_STEPS))
 
     @jax.jit
-    def run(stage: Array, point: Any, num_steps: Array) -> Solution:
-        left = limits.max_steps - num_steps
-        left = jnp.where(stage == _MIXED, jnp.minimum(left, descent.SAFE_STEPS), left)
-        own = trees.where(stage == _ON_SAMPLE, rough, limits._replace(max_steps=left))
+    def run(stage: Array, point: Any) -> Solution:
+        own = trees.where(stage == _ON_SAMPLE, rough, trees.where(stage == _MIXED, prompt, limits))
 
         def quadratic(chart: Any) -> curvature.Dense:
             return _quadratic(problem, sampled, stage, chart, basis)
@@ -51,18 +50,21 @@ def descend(
 
     def advance(state: _State) -> _State:
         stage, last = state
-        new = run(stage, last.point, last.num_steps)
+        new = run(stage, last.point)
         regular = (new.status == Status.CONVERGED) & ~new.model.singular
-        useless = jnp.where(stage == _ON_SAMPLE, ~regular, ~jnp.isfinite(new.model.value))
+        value = lax.cond(
+            regular & (stage == _MIXED), problem.loss, lambda _: new.model.value, new.point
+        )
+        regular &= jnp.isfinite(value)
         new = new._replace(
-            point=trees.where(useless, start, new.point),
-            num_steps=jnp.where(stage == _ON_SAMPLE, 0, last.num_steps + new.num_steps),
+            point=trees.where(regular | (stage == _PLAIN), new.point, start),
+            model=new.model._replace(value=value),
         )
         onward = jnp.where(stage == _ON_SAMPLE, _MIXED, _DONE)
         return _State(jnp.where(regular | (stage == _PLAIN), onward, _PLAIN).astype(jnp.int32), new)
 
     stage = jnp.int32(_ON_SAMPLE)
-    blank = trees.zeros_like(jax.eval_shape(run, stage, start, stage))
+    blank = trees.zeros_like(jax.eval_shape(run, stage, start))
     first = _State(stage, blank._replace(point=start))
     return lax.while_loop(lambda state: state.stage != _DONE, advance, first).last
 
@@ -80,7 +82,8 @@ def _quadratic(
     )
     value, slopes = lax.cond(
         stage == _MIXED,
-        lambda: jax.value_and_grad(curvature.along(loss_on(problem), basis))(chart.zero),
+        # Values can cost more than gradients, and steps this short need no check.
+        lambda: (0 * value, jax.grad(curvature.along(loss_on(problem), basis))(chart.zero)),
         lambda: (value, slopes),
     )
     return curvature.Dense.damped(value, slopes, hessian, chart.max_step, basis)

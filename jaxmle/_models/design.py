@@ -49,28 +49,19 @@ def is_collinear(rows: Rows, with_intercept: bool) -> Array:
     """
     if rows.covariates.shape[1] > max(len(rows.covariates), limits.MATRIX_SIDE):
         return jnp.array(True)  # and the matrices below would be larger than the data
-    sample = rows.sample(_SAMPLE_SIZE)
-    columns = _design(sample, with_intercept)
-    units = jnp.max(jnp.abs(columns), 0)
+    sample = _design(rows.sample(_SAMPLE_SIZE), with_intercept)
+    units = jnp.max(jnp.abs(sample), 0)
     units = jnp.where(units > 0, units, 1)
-    axes = linalg.eigh(linalg.matmul((columns / units).T, columns / units))[1][:, ::-1]
+    axes = linalg.eigh(linalg.matmul((sample / units).T, sample / units))[1][:, ::-1]
 
     def sums(block: Rows) -> tuple[Array, Array]:
         design = _design(block, with_intercept) / units
         rotated = linalg.matmul(design, axes)
         return linalg.matmul(rotated.T, rotated), jnp.sum(design**2, 0)
 
-    def lacks_rank(rows: Rows, tolerance: float) -> Array:
-        gram, squares = rows.total(sums, 2 * len(units))
-        rounding = linalg.matmul(axes.T * squares, axes) * tolerance**2
-        return jnp.any(squares == 0) | ~jnp.isfinite(linalg.cholesky(gram - rounding)[1]).all()
-
-    tolerance = _tolerance(rows)
-    if len(rows) <= 16 * _SAMPLE_SIZE:
-        return lacks_rank(rows, tolerance)
-    # More rows cannot undo a rank that a sample has by a wide margin.
-    doubtful = lacks_rank(sample, 100 * tolerance)
-    return lax.cond(doubtful, lambda: lacks_rank(rows, tolerance), lambda: doubtful)
+    gram, squares = rows.total(sums, 2 * len(units))
+    rounding = linalg.matmul(axes.T * squares, axes) * _tolerance(rows) ** 2
+    return jnp.any(squares == 0) | ~jnp.isfinite(linalg.cholesky(gram - rounding)[1]).all()
 
 
 def explain_collinear(rows: Rows, with_intercept: bool) -> str | None:
