@@ -5,12 +5,16 @@ sample, which leads to the same maximum at a fraction of the cost. If it does no
 the sample has misled it, and the third stage is the plain method.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmle._core.likelihood import block_log_likelihood
+from jaxmle._core.rows import Rows
+from jaxmle._fitting import priors
 from jaxmle._fitting.problem import Problem
 from jaxmle._numerics import curvature, descent, trees
 from jaxmle._numerics.descent import Limits, Solution
@@ -72,18 +76,33 @@ def descend(
 def _quadratic(
     problem: Problem, sampled: Problem, stage: Array, chart: Any, basis: curvature.Basis | None
 ) -> curvature.Dense:
-    def loss_on(rows: Problem) -> curvature.Loss:
-        return lambda step: rows.loss(chart.move(step))
+    def second_order(loss: curvature.Loss) -> tuple[Array, Array, Array]:
+        return curvature.derivatives(loss, chart.zero, basis)
+
+    def first_order(loss: curvature.Loss) -> Array:
+        return jax.grad(curvature.along(loss, basis))(chart.zero)
 
     value, slopes, hessian = lax.cond(
         stage == _PLAIN,
-        lambda: curvature.derivatives(loss_on(problem), chart.zero, basis),
-        lambda: curvature.derivatives(loss_on(sampled), chart.zero, basis),
+        lambda: _of_loss(second_order, problem, chart),
+        lambda: _of_loss(second_order, sampled, chart),
     )
+    # Values can cost more than gradients, and steps this short need no check.
     value, slopes = lax.cond(
         stage == _MIXED,
-        # Values can cost more than gradients, and steps this short need no check.
-        lambda: (0 * value, jax.grad(curvature.along(loss_on(problem), basis))(chart.zero)),
+        lambda: (0 * value, _of_loss(first_order, problem, chart)),
         lambda: (value, slopes),
     )
     return curvature.Dense.damped(value, slopes, hessian, chart.max_step, basis)
+
+
+def _of_loss(derive: Callable[[curvature.Loss], Any], problem: Problem, chart: Any) -> Any:
+    """Derivatives of the loss, taken block by block, so that nothing else is summed."""
+
+    def of_block(block: Rows) -> Any:
+        return derive(lambda step: block_log_likelihood(chart.move(step)._prepared(), block))
+
+    problem.count_pass()
+    of_rows = problem.rows.total(of_block, chart.model._row_width(problem.rows))
+    of_prior = derive(lambda step: priors.log_prior(problem.prior, chart.move(step)))
+    return jax.tree.map(lambda a, b: -(a + b) / problem.census.weight, of_rows, of_prior)

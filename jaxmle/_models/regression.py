@@ -16,10 +16,7 @@ from jaxmle._families.student_t import StudentT
 from jaxmle._models import design, responses
 from jaxmle._models.truncated import DRIFTED, Truncated
 from jaxmle._numerics import linalg
-from jaxmle._numerics.slopes import by_slopes
 
-_MIN_SLOPED_SIZE = 2**14
-"""On fewer covariates than this, `by_slopes` takes longer to trace than it saves."""
 _MAX_SOLVED_COLUMNS = 2048
 """With more covariates than this, a start leaves them out."""
 
@@ -141,12 +138,7 @@ class Regression(Distribution):
         return jnp.where(invalid, -jnp.inf, log_probs)
 
     def _log_probs(self, rows: Rows) -> Array:
-        predictor = self._predictor(rows.covariates, rows.offset)
-        if predictor.ndim > 1 or rows.covariates.size < _MIN_SLOPED_SIZE:
-            return self._log_probs_at(predictor, rows)
-        log_probs_at = by_slopes(lambda predictor, rest: rest[0]._log_probs_at(predictor, rest[1]))
-        model = self._replace(intercept=None, coefficients=None)
-        return log_probs_at(predictor, (model, rows.replace(covariates=None, offset=None)))
+        return self._log_probs_at(self._predictor(rows.covariates, rows.offset), rows)
 
     def _log_probs_at(self, predictor: Array, rows: Rows) -> Array:
         def of_row(predictor: Array, row: Rows) -> Array:

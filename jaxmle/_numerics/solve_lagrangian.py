@@ -55,7 +55,7 @@ def solve_lagrangian(
     Raises:
         FitError: The constraints cannot be met, or the objective is unbounded below or not smooth.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, jaxmle as jm
         >>> counts = jnp.array([3.0, 0.0, 1.0])
         >>> die = jm.solve_lagrangian(
