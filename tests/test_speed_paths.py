@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import jaxmle as jm
-from jaxmle._numerics import linalg
+from jaxmle._numerics import blocks, linalg
 
 LARGE = 270_000
 
@@ -140,3 +140,18 @@ def test_a_large_sample_with_a_bounded_support():
     assert_allclose(fit.log_likelihood, log_likelihood(found), rtol=1e-6)
     for step in np.r_[np.eye(3), -np.eye(3)] * 1e-4:
         assert log_likelihood(found + step) < log_likelihood(found)
+
+
+def test_the_accelerators_branches_give_the_same_sums(monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *a, cpu, default: default(*a))
+    monkeypatch.setattr(blocks, "_MAX_ELEMENTS_IN_LANES", 4 * 16_384 + 8)
+    x = np.random.default_rng(0).random(LARGE + 1, np.float32)
+
+    def term(block, fresh):
+        return {"count": fresh.sum(dtype=np.float32), "squares": (fresh * block**2).sum()}
+
+    for total in (blocks.sum_blocks, blocks.sum_brief_blocks, blocks.sum_copied_blocks):
+        sums = jax.jit(lambda x, total=total: total(term, x, 1))(x)
+        assert sums["count"] == len(x)
+        assert_allclose(sums["squares"], np.sum(x.astype(float) ** 2), rtol=3e-7)
+    assert np.array_equal(jax.jit(lambda x: blocks.map_blocks(lambda b: 2 * b, x, 1))(x), 2 * x)

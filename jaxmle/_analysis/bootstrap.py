@@ -89,11 +89,10 @@ def _bootstrap(
         fit = fit_rows(template, rows, prior, constraints, settings, None)
         return dataclasses.replace(fit, model=align(fit.model))
 
-    with jax.default_matmul_precision("highest"):
-        problem, model, refusal = recalled.open()
-        align = _aligner(problem, model)
-        fits = resampling.repeat(key, draw, refit, rows, count, counter)
-        moved = _has_moved(problem, model, trees.take(fits.model, 0))
+    problem, model, refusal = recalled.open()
+    align = _aligner(problem, model)
+    fits = resampling.repeat(key, draw, refit, rows, count, counter)
+    moved = _has_moved(problem, model, trees.take(fits.model, 0))
     refusal = first_of(refusal, {Refusal.NOT_STATIONARY: moved})
     fits = trees.take(fits, slice(1, None))
     invalid = dataclasses.replace(

@@ -143,8 +143,7 @@ def _as_mixture(model: Any) -> Mixture:
 @program()
 def _total_variation(a: Mixture, b: Mixture, design: Rows | None) -> Array:
     dtype = jnp.result_type(a._dtype, b._dtype)
-    with jax.default_matmul_precision("highest"):
-        return probes.total_variation(*trees.cast(lax.stop_gradient((a, b, design)), dtype))
+    return probes.total_variation(*trees.cast(lax.stop_gradient((a, b, design)), dtype))
 
 
 def _examine(mixture: Mixture, x: Any, data: dict[str, Any]) -> tuple[Diagnosis, Array, Any]:
@@ -167,8 +166,7 @@ def _examine(mixture: Mixture, x: Any, data: dict[str, Any]) -> tuple[Diagnosis,
 @program()
 def by_densities(mixture: Mixture, design: Rows | None) -> tuple[Diagnosis, Array, None]:
     mixture, design = trees.cast(lax.stop_gradient((mixture, design)), mixture._dtype)
-    with jax.default_matmul_precision("highest"):
-        host = _twins(mixture, design)
+    host = _twins(mixture, design)
     empty = mixture.weights <= _EMPTY_WEIGHT
     count = jnp.sum((host == jnp.arange(len(host))) & ~empty, dtype=jnp.int32)
     return _diagnosis(mixture, host[:, None] == host, empty, count), host, None
@@ -178,12 +176,11 @@ def by_densities(mixture: Mixture, design: Rows | None) -> tuple[Diagnosis, Arra
 def by_data(mixture: Mixture, rows: Rows) -> tuple[Diagnosis, Array, Mixture]:
     mixture, rows = lax.stop_gradient((trees.cast(mixture, rows.dtype), rows))
     template = mixture._with_values([None if s.is_parameter else s.value for s in mixture._slots()])
-    with jax.default_matmul_precision("highest"):
-        problem = pose(template, rows)
-        twin = _twins(mixture, problem.rows)
-        merged = mixture._replace(weights=_gathered(mixture.weights, twin))
-        refitted, host, empty = pruning.prune(problem, mixture, merged)
-        valid = problem.census.valid & jnp.isfinite(problem.loss(mixture))
+    problem = pose(template, rows)
+    twin = _twins(mixture, problem.rows)
+    merged = mixture._replace(weights=_gathered(mixture.weights, twin))
+    refitted, host, empty = pruning.prune(problem, mixture, merged)
+    valid = problem.census.valid & jnp.isfinite(problem.loss(mixture))
     split = ((host[:, None] == host) & ~empty[:, None] & ~empty) | (twin[:, None] == twin)
     count = jnp.sum((refitted.weights > 0) & valid, dtype=jnp.int32)
     return _diagnosis(mixture, split & valid, empty & valid, count), twin, refitted

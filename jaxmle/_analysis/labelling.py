@@ -132,8 +132,7 @@ def _align(mixture: M, reference: Mixture, design: Rows | None) -> M:
     own, reference, design = trees.cast(
         lax.stop_gradient((mixture, reference, design)), mixture._dtype
     )
-    with jax.default_matmul_precision("highest"):
-        costs = probes.divergences(own, reference, design)
+    costs = probes.divergences(own, reference, design)
     costs += _WEIGHT_COST * jnp.abs(own.weights[:, None] - reference.weights)
     have, wanted = probes.kinds(mixture), probes.kinds(reference)
     same_families = all(have.count(kind) == wanted.count(kind) for kind in have)

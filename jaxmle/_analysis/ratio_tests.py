@@ -131,9 +131,8 @@ def _simulate(
     def draw(key: Array) -> Rows:
         return resampling.simulated(key, opened[0][1], null.rows)
 
-    with jax.default_matmul_precision("highest"):
-        opened = [one.open() for one in both]
-        refits = resampling.repeat(key, draw, refit, null.rows, count)
+    opened = [one.open() for one in both]
+    refits = resampling.repeat(key, draw, refit, null.rows, count)
     refusal = jnp.maximum(opened[0][2], opened[1][2])
     for one, (_, model, _), (log_likelihood, log_prior) in zip(both, opened, refits, strict=True):
         # The statistic is only comparable if the data were searched as well as the resamples.

@@ -175,6 +175,5 @@ def _misclassification(mixture: Mixture, rows: Rows) -> Array:
     def of_block(block: Rows) -> Array:
         return -2 * weighted_sum(block.weight, jnp.log(prepared._posterior(block)[1].max(0)))
 
-    with jax.default_matmul_precision("highest"):
-        prepared = mixture._prepared()
-        return validation.settle(mixture, rows).total(of_block, mixture._row_width(rows))
+    prepared = mixture._prepared()
+    return validation.settle(mixture, rows).total(of_block, mixture._row_width(rows))

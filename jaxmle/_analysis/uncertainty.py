@@ -106,8 +106,7 @@ def read_level(level: Any) -> Any:
 @program("kind")
 def summarize(recalled: Recalled, kind: str) -> tuple[Any, Array, Array]:
     """The standard errors, the root of the covariance, and the `Refusal`."""
-    with jax.default_matmul_precision("highest"):
-        found = information.measure(recalled, kind)
+    found = information.measure(recalled, kind)
     zeros = jax.tree.map(jnp.zeros_like, found.entries.chart.model)
     return found.entries.into(zeros, found.errors), found.deviations, found.refusal
 
@@ -123,9 +122,8 @@ def wald(fit: Fit[Model], errors: Model, level: Array) -> tuple[Model, Model]:
 
 @program()
 def _profile(recalled: Recalled, level: Array) -> tuple[tuple[Any, Any], Array]:
-    with jax.default_matmul_precision("highest"):
-        found = information.measure(recalled, "observed")
-        limits = profile.limits(found, _quantile(level, found.steps.dtype))
+    found = information.measure(recalled, "observed")
+    limits = profile.limits(found, _quantile(level, found.steps.dtype))
     lower, upper = (found.entries.into(found.entries.chart.model, side) for side in limits)
     return (lower, upper), found.refusal
 

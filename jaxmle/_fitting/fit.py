@@ -141,13 +141,12 @@ def fit_rows(
     """The compiled core, which never raises for the values that it is given."""
     arguments = template, rows, prior, constraints
     searches = isinstance(template, Mixture) and settings.start is None
-    with jax.default_matmul_precision("highest"):
-        known = lanes.in_groups(
-            functools.partial(_estimate, solver, counter),
-            lax.stop_gradient((*arguments, settings, active)),
-            len(rows) * max(template._row_width(rows), 1),
-            uneven=searches,
-        )
+    known = lanes.in_groups(
+        functools.partial(_estimate, solver, counter),
+        lax.stop_gradient((*arguments, settings, active)),
+        len(rows) * max(template._row_width(rows), 1),
+        uneven=searches,
+    )
     known = dataclasses.replace(known, template=template)
     if counter is not None:
         known = dataclasses.replace(known, status=counter.close_after(known.status))

@@ -1,4 +1,4 @@
-"""A Gaussian mixture's E-step and sums as two plain matrix products.
+"""A Gaussian mixture's E-step and sums as plain matrix products.
 
 Each block's products of columns are built once and serve every component. That is several times
 faster than centring the block on each mean, but it cancels when a mean lies many of its own

@@ -28,11 +28,11 @@ _WORK = 8e9
 """... or after about this many multiplications without one, ..."""
 _MIN_STEPS = 60
 """... but not before this many steps."""
-_PILOT_PATIENCE = 2
 _DISTINCT, _DISTINCT_IF_FOUND_TWICE = 0.01, 0.04
 """It ends at once if no component is confused with the others by more than this, ..."""
 _SPLIT_GAIN = 6
 """... and none would gain more log-likelihood than this from a split."""
+_PILOT_PATIENCE = 2
 _NUM_POLISHED = 3
 _SAMPLE_STEPS = 100
 _SAMPLE_TOL = 0.2
@@ -48,18 +48,15 @@ class _State(NamedTuple):
 
 
 def solve(problem: Problem, solver: EM, settings: Settings) -> Outcome:
-    best = _best(solver, problem, settings)
-    return Outcome(best.model, best.log_likelihood, best.status, best.num_steps, judged=True)
-
-
-def _best(solver: EM, problem: Problem, settings: Settings) -> Optimum:
     limits, size = settings.limits(problem, em.DEFAULT_STEPS), subsample.size_for(problem)
     jobs = _jobs(problem, solver.num_starts, settings.key)
     if len(problem.rows) > 2 * size:
         found = _search_samples(problem, jobs, limits, solver, size)
-        return _polish(problem, found, limits, solver, size)
-    whole = problem.replace(rows=problem.rows.sample(2 * size))
-    return trees.take(_search(whole, jobs, limits, solver).ranking, 0)
+        best = _polish(problem, found, limits, solver, size)
+    else:
+        whole = problem.replace(rows=problem.rows.sample(2 * size))
+        best = trees.take(_search(whole, jobs, limits, solver).ranking, 0)
+    return Outcome(best.model, best.log_likelihood, best.status, best.num_steps, judged=True)
 
 
 def seeded_start(problem: Problem, key: Array | None) -> Any:
@@ -67,7 +64,8 @@ def seeded_start(problem: Problem, key: Array | None) -> Any:
     sampled, count = problem.replace(rows=problem.sample()), 2 * len(recipes.STARTS)
 
     def start(recipe: Recipe) -> tuple[Any, Array]:
-        model = _seeded(sampled, recipe)
+        points = seeding.views(sampled)[recipe.view]
+        model = sampled.start_from(seeding.partition(sampled, points, recipe))
         value = -sampled.loss(model)
         unsound = soundness.is_unsound(problem, model, sampled.rows) | jnp.isnan(value)
         return model, jnp.where(unsound, -jnp.inf, value)
@@ -78,11 +76,6 @@ def seeded_start(problem: Problem, key: Array | None) -> Any:
 
 def _jobs(problem: Problem, num_starts: int | None, key: Array | None) -> Recipe:
     return recipes.schedule(problem.template.num_components, num_starts, key, problem.rows.dtype)
-
-
-def _seeded(sampled: Problem, recipe: Recipe) -> Any:
-    points = seeding.views(sampled)[recipe.view]
-    return sampled.start_from(seeding.partition(sampled, points, recipe))
 
 
 def _search_samples(

@@ -19,7 +19,10 @@ MAX_PROGRAMS = 40
 
 
 def program(*static: str) -> Callable[[F], F]:
-    """Compile a function that is called with positional arguments; `static` names some."""
+    """Compile a function that is called with positional arguments; `static` names some.
+
+    Its matrix products are in full precision, also those in functions of the user's.
+    """
 
     def decorate(function: F) -> F:
         parameters = inspect.signature(function).parameters
@@ -48,7 +51,8 @@ def _jitted(function: Callable[..., Any], static: tuple[int, ...], key: Hashable
 
         def of_traced(*traced: Any) -> Any:
             rest = iter(traced)
-            return function(*(fixed[i] if i in fixed else next(rest) for i in range(count)))
+            with jax.default_matmul_precision("highest"):
+                return function(*(fixed[i] if i in fixed else next(rest) for i in range(count)))
 
         return across_devices(of_traced)(*(a for i, a in enumerate(arguments) if i not in fixed))
 

@@ -118,8 +118,7 @@ def _scene(fit: Any, x: Any, keywords: dict[str, Any]) -> Scene:
 
 @program()
 def _refusal(recalled: Recalled) -> Array:
-    with jax.default_matmul_precision("highest"):
-        return recalled.open()[2]
+    return recalled.open()[2]
 
 
 def _draw_column(

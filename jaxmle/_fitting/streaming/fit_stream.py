@@ -25,8 +25,9 @@ from jaxmle._fitting.streaming import one_pass, repeated, starts
 from jaxmle._fitting.streaming.batches import Batches
 from jaxmle._fitting.streaming.identification import is_unidentified
 from jaxmle._fitting.streaming.reservoir import Reservoir
-from jaxmle._fitting.streaming.stream import InvalidData, Stream, precise_program
+from jaxmle._fitting.streaming.stream import InvalidData, Stream
 from jaxmle._models.independent import Independent
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.progress import bar
 from jaxmle._numerics.status import Status
 
@@ -139,7 +140,7 @@ def _choose(source: Batches, rows: Rows, prior: Any, solver: Any) -> _Method:
     return method
 
 
-@precise_program()
+@program()
 def _default_method(template: Any, rows: Rows, prior: Any) -> int:
     problem = pose(template, rows, prior)
     estimator, complete = best_estimator(problem), problem.rows.complete
@@ -198,7 +199,7 @@ def _unfinished(template: Any, problem: Problem, outcome: Outcome) -> Fit[Any]:
     return jax.device_put(result)
 
 
-@precise_program("reorder")
+@program("reorder")
 def _as_fit(
     template: Any, problem: Problem, outcome: Outcome, unidentified: Any, reorder: bool
 ) -> Fit[Any]:

@@ -10,7 +10,8 @@ from jax import Array
 
 from jaxmle._core.rows import Rows
 from jaxmle._fitting.problem import Problem
-from jaxmle._fitting.streaming.stream import Stream, on_chunk, precise_program
+from jaxmle._fitting.streaming.stream import Stream, on_chunk
+from jaxmle._numerics.programs import program
 
 
 class _AllRows:
@@ -36,6 +37,6 @@ def is_unidentified(stream: Stream, problem: Problem) -> np.bool_:
     return np.bool_(verdict)
 
 
-@precise_program()
+@program()
 def _sample_is_unidentified(problem: Problem) -> Array:
     return jnp.asarray(problem.template._is_unidentified(problem.rows))

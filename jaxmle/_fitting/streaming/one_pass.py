@@ -16,8 +16,9 @@ from jaxmle._fitting import closed_form, passes
 from jaxmle._fitting.problem import Outcome, Problem, pose
 from jaxmle._fitting.streaming import starts
 from jaxmle._fitting.streaming.batches import Chunk
-from jaxmle._fitting.streaming.stream import Stream, add, precise_program
+from jaxmle._fitting.streaming.stream import Stream, add
 from jaxmle._models.independent import Independent
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import Status
 
 _MAX_ATTEMPTS = 5
@@ -55,14 +56,14 @@ def solve(stream: Stream, chunks: Iterable[Chunk], prior: Any) -> Outcome:
     return Outcome(model, value, jnp.int32(status), jnp.int32(0))
 
 
-@precise_program()
+@program()
 def _summarize(template: Any, rows: Rows, anchor: Any) -> Any:
     problem = pose(template, rows)
     update = passes.choose(template, problem.rows)
     return passes.summarize(update, passes.anchor_for(update, anchor), problem)
 
 
-@precise_program()
+@program()
 def _judge(problem: Problem, anchor: Any, sums: Any) -> tuple[Any, ...]:
     """`closed_form.judge`, and the estimate as an anchor under which any row is possible."""
     update = passes.choose(problem.template, problem.rows)
@@ -71,7 +72,7 @@ def _judge(problem: Problem, anchor: Any, sums: Any) -> tuple[Any, ...]:
     return *verdict, starts.off_edges(problem, verdict[0])
 
 
-@precise_program()
+@program()
 def _recentred(old: Any, new: Any, log_likelihood: jax.Array, statistics: Any) -> Any:
     if not isinstance(old, Independent):
         return recentred(old, new, log_likelihood, statistics)

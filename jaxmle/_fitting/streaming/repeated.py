@@ -15,8 +15,9 @@ from jax import Array, lax
 from jaxmle._core.rows import Rows
 from jaxmle._fitting import em, finish, gradient, passes, priors
 from jaxmle._fitting.problem import Outcome, Problem, Settings
-from jaxmle._fitting.streaming.stream import Total, on_chunk, precise_program
+from jaxmle._fitting.streaming.stream import Total, on_chunk
 from jaxmle._numerics import curvature, descent, fixed_point, trees
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import Status
 
 Watch = Callable[[Outcome], None]
@@ -58,18 +59,18 @@ def descend(problem: Problem, settings: Settings, total: Total, watch: Watch) ->
     return _end_descent(problem, settings, state, models, log_likelihoods)
 
 
-@precise_program()
+@program()
 def _summarize(problem: Problem, model: Any, rows: Rows) -> Any:
     update = em.update_for(problem, model)
     return passes.summarize(update, passes.anchor_for(update, model), on_chunk(problem, rows))
 
 
-@precise_program("accelerate")
+@program("accelerate")
 def _begin_climb(problem: Problem, settings: Settings, sums: Any, accelerate: bool) -> Any:
     return _climber(problem, settings, settings.start, sums, accelerate)[0].first
 
 
-@precise_program("accelerate")
+@program("accelerate")
 def _advance_climb(
     problem: Problem, settings: Settings, state: Any, trial: Any, sums: Any, accelerate: bool
 ) -> tuple[Any, Any, Outcome]:
@@ -88,19 +89,19 @@ def _climber(
     return fixed_point.climber(step, model, limits, accelerate, update.monotone, project), step
 
 
-@precise_program()
+@program()
 def _begin_descent(problem: Problem, start: Any) -> tuple[Any, curvature.Basis | None]:
     zero = problem.chart(start).zero
     shapes = jax.eval_shape(lambda: curvature.Dense.at_zero(jnp.sum, zero))
     return descent.begin(start, shapes), problem.basis(start)
 
 
-@precise_program()
+@program()
 def _differentiate(problem: Problem, model: Any, basis: Any, rows: Rows) -> Any:
     return _derivatives(on_chunk(problem, rows).log_likelihood, problem, model, basis)
 
 
-@precise_program()
+@program()
 def _advance_descent(
     problem: Problem, settings: Settings, state: Any, basis: Any, sums: Any
 ) -> tuple[Any, Outcome]:
@@ -120,7 +121,7 @@ def _derivatives(function: Callable[[Any], Array], problem: Problem, model: Any,
     return curvature.derivatives(lambda step: function(chart.move(step)), chart.zero, basis)
 
 
-@precise_program()
+@program()
 def _last_models(problem: Problem, settings: Settings, state: Any) -> Any:
     """All that the last pass must evaluate: the estimate, its edge, and the probes for runaway."""
     limits, chart = settings.limits(problem, _NEWTON_STEPS), problem.chart(state.point)
@@ -132,7 +133,7 @@ def _last_models(problem: Problem, settings: Settings, state: Any) -> Any:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), both, probes)
 
 
-@precise_program()
+@program()
 def _end_descent(
     problem: Problem, settings: Settings, state: Any, models: Any, log_likelihoods: Array
 ) -> Outcome:
@@ -144,10 +145,10 @@ def _end_descent(
     return finish.better_of(problem, outcome, *trees.take((models, log_likelihoods), slice(2)))
 
 
-@precise_program()
+@program()
 def _evaluate(problem: Problem, models: Any, rows: Rows) -> Array:
     return lax.map(on_chunk(problem, rows).log_likelihood, models)
 
 
-_with_snapped = precise_program()(finish.with_snapped)
-_better_of = precise_program()(finish.better_of)
+_with_snapped = program()(finish.with_snapped)
+_better_of = program()(finish.better_of)

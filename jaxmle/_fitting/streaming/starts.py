@@ -12,15 +12,16 @@ from jaxmle._fitting.fit import fit_rows
 from jaxmle._fitting.problem import Problem, Settings
 from jaxmle._fitting.result import Fit
 from jaxmle._fitting.solvers import EM
-from jaxmle._fitting.streaming.stream import Stream, precise_program
+from jaxmle._fitting.streaming.stream import Stream
 from jaxmle._models.mixture import Mixture
+from jaxmle._numerics.programs import program
 from jaxmle._numerics.status import Status, is_converged
 
 _SAMPLE_TOL = 0.05
 """In the sample's standard errors."""
 
-own = precise_program()(Problem.start)
-_adopt = precise_program()(Problem.adopt)
+own = program()(Problem.start)
+_adopt = program()(Problem.adopt)
 
 
 def find(
@@ -38,7 +39,7 @@ def find(
     return start if stream.reservoir.is_whole else off_edges(problem, start), hopeless
 
 
-@precise_program()
+@program()
 def off_edges(problem: Problem, model: Any) -> Any:
     """On an edge, rows that have not been seen may be impossible."""
     return problem.chart(model).map(inside)

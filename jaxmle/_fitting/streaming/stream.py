@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +15,6 @@ from jaxmle._fitting.streaming.batches import Batches, Chunk
 from jaxmle._fitting.streaming.reservoir import Reservoir
 from jaxmle._numerics.programs import program
 
-F = TypeVar("F", bound=Callable[..., Any])
 Total = Callable[[Callable[[Rows], Any]], Any]
 """Sums a compiled function of a chunk over all the chunks."""
 
@@ -25,20 +24,6 @@ class InvalidData(Exception):
 
     def __init__(self, chunk: Chunk):
         self.chunk = chunk
-
-
-def precise_program(*static: str) -> Callable[[F], F]:
-    """`program`, with matrix products in full precision."""
-
-    def decorate(function: Any) -> Any:
-        @functools.wraps(function)
-        def call(*arguments: Any) -> Any:
-            with jax.default_matmul_precision("highest"):
-                return function(*arguments)
-
-        return program(*static)(call)
-
-    return decorate
 
 
 def add(total: Any, sums: Any) -> Any:
@@ -175,12 +160,12 @@ def _checksum(chunk: Chunk) -> int:
     return sum(int(a.view(f"u{min(a.itemsize, 4)}").sum(dtype=np.uint32)) for a in leaves)
 
 
-@precise_program()
+@program()
 def _inspect(template: Any, rows: Rows) -> tuple[Census, Any]:
     problem = pose(template, rows)
     return problem.census, validation.first_row(problem.rows).x
 
 
-@precise_program()
+@program()
 def _pose(template: Any, sample: Rows, prior: Any, census: Census) -> Problem:
     return pose(template, sample, prior).replace(census=census, num_summed=census.rows)
