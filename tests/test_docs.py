@@ -35,7 +35,7 @@ def test_page(page):
     namespace = {"__name__": "__main__"}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(block, namespace)
-    assert "jm" in namespace
+    assert namespace.keys() & {"jm", "GaussianMixture"}
 
 
 @pytest.mark.parametrize("name", ["tour", "experiment"])

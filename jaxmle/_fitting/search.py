@@ -54,7 +54,7 @@ def solve(problem: Problem, solver: EM, settings: Settings) -> Outcome:
         found = _search_samples(problem, jobs, limits, solver, size)
         best = _polish(problem, found, limits, solver, size)
     else:
-        whole = problem.replace(rows=problem.rows.sample(2 * size))
+        whole = problem.replace(rows=subsample.in_order(problem.rows.sample(2 * size)))
         best = trees.take(_search(whole, jobs, limits, solver).ranking, 0)
     return Outcome(best.model, best.log_likelihood, best.status, best.num_steps, judged=True)
 

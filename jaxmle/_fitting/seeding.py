@@ -21,6 +21,7 @@ from jaxmle._numerics.fence import fence
 
 _NUM_SEEDS = 6
 _MIN_CUTS = 8
+_MIN_PLAIN_ROWS = 32
 _CUT_ELEMENTS = 2**18
 _CUT_PLACES = (0.5, 0.6, 0.7, 0.8)
 _MAX_WHITENED_COLUMNS = 128
@@ -87,7 +88,7 @@ class Proposal(NamedTuple):
     gain: Array
     """A guess at the most log-likelihood that a split would gain, before a component is lost."""
     confusion: Array
-    """The largest part of one component's rows that other components claim."""
+    """The largest part of one component's rows that other components claim; 1 if it has few."""
 
 
 def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Proposal:
@@ -136,7 +137,9 @@ def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Prop
     taken = jnp.where(recipe.splits, taken, nearer)
     shares = jnp.where(dropped[:, None], taken + _stray(sample), after * ~taken + 1e-9)
     confusion = 1 - jnp.sum(weights * before, 1) / weights.sum(1)
-    few = jnp.sum((owner == index[:, None]) & (sample.weight > 0), 1) < 5 * (len(points) + 1)
+    # Among few rows, chance makes optima that no look at the clusters would suggest.
+    least = max(5 * (len(points) + 1), _MIN_PLAIN_ROWS)
+    few = jnp.sum((owner == index[:, None]) & (sample.weight > 0), 1) < least
     confusion = problem.without_idle(jnp.where(few, 1, confusion)).max()
     return Proposal(_admissible(problem, shares), gains.max(), confusion)
 

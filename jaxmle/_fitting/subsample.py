@@ -1,4 +1,4 @@
-"""Samples that stand for large data in a mixture search."""
+"""The rows that a mixture search works on: small data whole, and samples of large data."""
 
 from typing import Any
 
@@ -27,6 +27,12 @@ def component_size(problem: Problem) -> int:
     """About the number of parameters of one component."""
     columns = _num_columns(problem.rows)
     return 2 * columns if _is_diagonal(problem) else columns * (columns + 3) // 2
+
+
+def in_order(sample: Rows) -> Rows:
+    """Sorted by the first column, so that the order of the data does not steer the search."""
+    first = sample.x.reshape(len(sample), -1)[:, 0]
+    return sample.take(jnp.argsort(jnp.where(sample.weight > 0, first, jnp.nan)))
 
 
 def enriched(problem: Problem, mixture: Any, size: int) -> Rows:
