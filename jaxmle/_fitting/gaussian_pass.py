@@ -1,4 +1,4 @@
-"""A Gaussian mixture's E-step and sums as plain matrix products.
+"""A Gaussian mixture's E-step and sums as two plain matrix products.
 
 Each block's products of columns are built once and serve every component. That is several times
 faster than centring the block on each mean, but it cancels when a mean lies many of its own
@@ -24,9 +24,6 @@ from jaxmle._numerics.fence import fence
 _MIN_WORK = 2**14
 _MAX_RELATIVE_ERROR = 2.5e-4
 _MAX_STANDARD_ERRORS = 0.03
-
-_Sums = tuple[Array, Array, Array, Array]
-"""The log-likelihood, and for each component the sums of 1, the columns and their products."""
 
 
 def applies(model: object, rows: Rows) -> bool:
@@ -65,72 +62,51 @@ def _errors(mixture: Mixture) -> Array:
 def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
     """The log-likelihood, and the components' moments about their own means."""
     normals, centre = mixture.components, _centre(mixture)
-    means = normals.loc - centre
-    whitening, whitened = normals._inverse_root(), normals._whiten(means[..., None])[..., 0]
-    constant = jnp.log(mixture.weights) + normals._log_peak() - jnp.sum(whitened**2, -1) / 2
-    if normals._full:
-        sums = _full_sums(rows, centre, constant, whitening, whitened)
-    else:
-        sums = _diagonal_sums(
-            rows, centre, constant, whitening, whitened, normals.covariance_type == "spherical"
-        )
-    log_likelihood, counts, totals, products = sums
+    size, means = len(centre), normals.loc - centre
+    coefficients = _coefficients(normals, means, mixture.weights)
+
+    def block_sums(block: Rows) -> tuple[Array, Array]:
+        columns = jnp.concatenate([jnp.ones((1, len(block)), centre.dtype), (block.x - centre).T])
+        features = _features(columns, normals.covariance_type)
+        log_likelihood, shares = _expect(linalg.matmul(coefficients, features), block)
+        return log_likelihood, linalg.matmul(features, shares.T)
+
+    log_likelihood, sums = rows.total(block_sums, sum(coefficients.shape))
+    counts, totals, products = sums[0], sums[1 : size + 1].T, sums[size + 1 :].T
     deviations = totals - counts[:, None] * means
     if normals._full:
+        position = np.zeros((size, size), int)
+        position[np.tril_indices(size)] = np.arange(products.shape[1])
+        products = products[:, np.maximum(position, position.T)]
         squares = products - linalg.outer(totals, means) - linalg.outer(means, deviations)
     else:
         squares = normals._pooled(products - totals * means - means * deviations)
     return log_likelihood, Moments(counts, deviations, squares, counts)
 
 
-def _full_sums(
-    rows: Rows, centre: Array, constant: Array, whitening: Array, whitened: Array
-) -> _Sums:
-    """log(weight × density) is linear in 1, the columns, and their distinct products."""
-    size, (first, second) = len(centre), np.tril_indices(len(centre))
-    precision = linalg.matmul(whitening.mT, whitening)[:, first, second]
-    linear = jnp.sum(whitening * whitened[..., None], -2)
-    quadratic = jnp.where(first == second, -precision / 2, -precision)
-    coefficients = jnp.concatenate([constant[:, None], linear, quadratic], axis=1)
-    left, right = np.r_[np.arange(size + 1), first + 1], np.r_[np.zeros(size + 1, int), second + 1]
-
-    def block_sums(block: Rows) -> tuple[Array, Array]:
-        columns = jnp.concatenate([jnp.ones((1, len(block)), centre.dtype), (block.x - centre).T])
-        features = columns[left] * columns[right]
-        log_likelihood, shares = _expect(linalg.matmul(coefficients, features), block)
-        return log_likelihood, linalg.matmul(features, shares.T)
-
-    log_likelihood, sums = rows.total(block_sums, sum(coefficients.shape))
-    position = np.zeros((size, size), int)
-    position[first, second] = np.arange(size + 1, len(sums))
-    return (
-        log_likelihood,
-        sums[0],
-        sums[1 : size + 1].T,
-        sums.T[:, np.maximum(position, position.T)],
-    )
+def _features(columns: Array, covariance_type: str) -> Array:
+    """The columns [1, x], then x's distinct products; for spheres, only the mean square."""
+    if covariance_type == "spherical":
+        return jnp.concatenate([columns, jnp.mean(columns[1:] ** 2, 0, keepdims=True)])
+    size, alone = len(columns) - 1, np.arange(len(columns))
+    first, second = np.tril_indices(size) if covariance_type == "full" else np.diag_indices(size)
+    return columns[np.r_[alone, first + 1]] * columns[np.r_[0 * alone, second + 1]]
 
 
-def _diagonal_sums(
-    rows: Rows, centre: Array, constant: Array, whitening: Array, whitened: Array, spherical: bool
-) -> _Sums:
-    """It is linear in 1, the columns, and their squares, of which spheres need only the mean."""
-    linear, quadratic = whitening * whitened, -(whitening**2) / 2
-    quadratic = quadratic.sum(1, keepdims=True) if spherical else quadratic
-
-    def block_sums(block: Rows) -> _Sums:
-        x = fence(block.x - centre)
-        squares = fence(jnp.mean(x**2, 1, keepdims=True) if spherical else x**2)
-        joint = linalg.matmul(linear, x.T) + linalg.matmul(quadratic, squares.T)
-        log_likelihood, shares = _expect(fence(joint + constant[:, None]), block)
-        return (
-            log_likelihood,
-            shares.sum(1),
-            linalg.matmul(shares, x),
-            linalg.matmul(shares, squares),
-        )
-
-    return rows.total(block_sums, 2 * len(centre) + len(constant))
+def _coefficients(normals: MultivariateNormal, means: Array, weights: Array) -> Array:
+    """Each component's log(weight × density) as a linear function of the features."""
+    whitening, whitened = normals._inverse_root(), normals._whiten(means[..., None])[..., 0]
+    if normals._full:
+        first, second = np.tril_indices(means.shape[1])
+        precision = linalg.matmul(whitening.mT, whitening)[:, first, second]
+        linear = jnp.sum(whitening * whitened[..., None], -2)
+        quadratic = jnp.where(first == second, -precision / 2, -precision)
+    else:
+        linear, quadratic = whitening * whitened, -(whitening**2) / 2
+    if normals.covariance_type == "spherical":
+        quadratic = quadratic[:, :1] * means.shape[1]
+    constant = jnp.log(weights) + normals._log_peak() - jnp.sum(whitened**2, -1) / 2
+    return jnp.concatenate([constant[:, None], linear, quadratic], axis=1)
 
 
 def has_one_column(model: object, rows: Rows) -> bool:
