@@ -106,6 +106,9 @@ def test_values_that_functions_close_over_have_derivatives():
 
     expected = [-TILT.sum() / 50**2, 40 / 50]
     assert_allclose(jax.grad(estimate, (0, 1))(10.0, 0.0), expected, rtol=1e-5)
+    strengths = np.array([10.0, 60.0])
+    estimates = jax.vmap(estimate, (0, None))(strengths, 0.0)
+    assert_allclose(estimates, TILT.sum() / (40 + strengths), rtol=1e-5)
 
 
 def test_a_large_model_is_differentiated_without_its_hessian():

@@ -24,8 +24,7 @@ def in_groups(function: Callable[..., Any], arguments: Any, elements: int, uneve
         uneven: whether lanes differ so much in their work that a CPU should take one at a time.
     """
     function = jax.jit(function)
-    # A function of the user's may close over traced values, which only `vmap` can follow.
-    if any(isinstance(c, jax.core.Tracer) for c in function.trace(*arguments).jaxpr.consts):
+    if closes_over_tracers(function, arguments):
         return function(*arguments)
 
     def rule(size: int, is_batched: Sequence[Any], *arguments: Any) -> Any:
@@ -48,6 +47,11 @@ def in_groups(function: Callable[..., Any], arguments: Any, elements: int, uneve
     batched = jax.custom_batching.custom_vmap(function)
     batched.def_vmap(rule)
     return batched(*arguments)
+
+
+def closes_over_tracers(function: Callable[..., Any], arguments: Any) -> bool:
+    """A function of the user's may. Only JAX's own `vmap` and `grad` can follow those values."""
+    return any(isinstance(c, jax.core.Tracer) for c in jax.make_jaxpr(function)(*arguments).consts)
 
 
 def _map(function: Callable[[Any], Any], most: int, table: Any) -> Any:

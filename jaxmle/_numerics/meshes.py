@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
-from jaxmle._numerics import trees
+from jaxmle._numerics import lanes, trees
 
 MAX_COPIED_SIZE = 2**16
 """The numbers in a sharded array that is small enough for every device to get a copy."""
@@ -53,8 +53,7 @@ def across_devices(function: Callable[..., Any]) -> Callable[..., Any]:
         if _mesh_of(arguments) is None:
             return function(*arguments)
         whole = jax.jit(with_auto_axes(function))
-        # A function of the user's may close over traced values, which only `vmap` can follow.
-        if any(isinstance(c, jax.core.Tracer) for c in whole.trace(*arguments).jaxpr.consts):
+        if lanes.closes_over_tracers(whole, arguments):
             return whole(*arguments)
         batched = jax.custom_batching.custom_vmap(whole)
         batched.def_vmap(lambda size, *rest: _spread(function, size, *rest))
