@@ -56,7 +56,7 @@ def compare(case: Case, args: argparse.Namespace, limits: tuple[float, float]) -
         times.append(result.seconds / case.peer_share)
         gap = case.score(data, result.answer) - min(scores)
         same = abs(gap) <= _TOLERANCE
-        record["sound"] &= same or not (case.same_answer or gap > 0)
+        record["sound"] &= bool(same or not (case.same_answer or gap > 0))
         verdict = "same answer" if same else f"score {gap:+.5f}"
         print(
             f"  {peer:16} {times[-1] * 1e3:11.3f} ms {times[-1] / ours[0].seconds:9.1f}×  {verdict}"
