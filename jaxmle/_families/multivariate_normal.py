@@ -140,12 +140,13 @@ class MultivariateNormal(Distribution):
 
     def _whiten_each(self, columns: list[Array]) -> Iterator[Array]:
         """`_whiten` for a few columns, as elementwise operations that fuse into one."""
-        inverse = self._inverse_root()
+        inverse = self._inverse_root()[..., None]
         for i, column in enumerate(columns):
             if self._full:
-                yield sum((inverse[i, j] * columns[j] for j in range(i)), inverse[i, i] * column)
+                row = inverse[..., i, :, :]
+                yield sum((row[..., j, :] * columns[j] for j in range(i)), row[..., i, :] * column)
             else:
-                yield inverse[i] * column
+                yield inverse[..., i, :] * column
 
     def _start(self, rows: Rows) -> Self:
         size = rows.x.shape[1]

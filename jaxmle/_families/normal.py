@@ -32,7 +32,7 @@ class Normal(Distribution):
     _is_normal = True
 
     def log_prob(self, x: Array) -> Array:
-        return -(self._standardize(x) ** 2) / 2 - (jnp.log(self.scale) + math.log(2 * math.pi) / 2)
+        return -(self._standardize(x) ** 2) / 2 + self._log_peak()
 
     def log_cdf(self, x: Array) -> Array:
         return special.log_ndtr(self._standardize(x))
@@ -55,6 +55,9 @@ class Normal(Distribution):
     def _standardize(self, x: Array) -> Array:
         return divide(x - self.loc, self.scale)
 
+    def _log_peak(self) -> Array:
+        return -jnp.log(self.scale) - math.log(2 * math.pi) / 2
+
     def _start(self, rows: Rows) -> Self:
         loc, scale = centre_and_spread(rows, rows.x, self.loc)
         return self._fill(loc=loc, scale=scale)
@@ -69,7 +72,7 @@ class Normal(Distribution):
         return statistics.weight * jnp.log(shrink) - (squares * shrink**2 - statistics.second) / 2
 
     def _own_log_likelihood(self, statistics: Moments) -> Array:
-        return statistics.weight * self.log_prob(self.loc) - statistics.second / 2
+        return statistics.weight * self._log_peak() - statistics.second / 2
 
     def _estimate(self, statistics: Moments, template: Self) -> Self:
         shift = statistics.first / statistics.weight if template.loc is None else 0

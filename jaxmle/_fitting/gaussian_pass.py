@@ -3,10 +3,8 @@
 Each block's products of columns are built once and serve every component. That is several times
 faster than centring the block on each mean, but it cancels when a mean lies many of its own
 standard deviations from the centre, so `is_accurate` must be asked first.
-A single column has a pass of its own.
 """
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,9 +17,9 @@ from jaxmle._families.multivariate_normal import MultivariateNormal
 from jaxmle._fitting.problem import Problem
 from jaxmle._models.mixture import Mixture, mask_by_labels
 from jaxmle._numerics import linalg
-from jaxmle._numerics.fence import fence
+from jaxmle._numerics.fence import combine, fence, stored
 
-_MIN_WORK = 2**14
+_MIN_WORK, _MIN_COLUMNS = 2**14, 3
 _MAX_RELATIVE_ERROR = 2.5e-4
 _MAX_STANDARD_ERRORS = 0.03
 
@@ -31,7 +29,7 @@ def applies(model: object, rows: Rows) -> bool:
     if not isinstance(model, Mixture) or not isinstance(model.components, MultivariateNormal):
         return False
     size, count = rows.x.shape[1], model.num_components
-    worthwhile = size > 1 and count > 1 and len(rows) * count >= _MIN_WORK
+    worthwhile = size >= _MIN_COLUMNS and count > 1 and len(rows) * count >= _MIN_WORK
     return rows.complete and worthwhile and (not model.components._full or size <= 16 * count)
 
 
@@ -68,16 +66,14 @@ def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
     def block_sums(block: Rows) -> tuple[Array, Array]:
         columns = jnp.concatenate([jnp.ones((1, len(block)), centre.dtype), (block.x - centre).T])
         features = _features(columns, normals.covariance_type)
-        log_likelihood, shares = _expect(linalg.matmul(coefficients, features), block)
-        return log_likelihood, linalg.matmul(features, shares.T)
+        log_likelihood, shares = expect(linalg.matmul(coefficients, features), block)
+        return log_likelihood, linalg.matmul(features, fence(shares).T)
 
     log_likelihood, sums = rows.total(block_sums, sum(coefficients.shape))
     counts, totals, products = sums[0], sums[1 : size + 1].T, sums[size + 1 :].T
     deviations = totals - counts[:, None] * means
     if normals._full:
-        position = np.zeros((size, size), int)
-        position[np.tril_indices(size)] = np.arange(products.shape[1])
-        products = products[:, np.maximum(position, position.T)]
+        products = linalg.from_triangle(products, size)
         squares = products - linalg.outer(totals, means) - linalg.outer(means, deviations)
     else:
         squares = normals._pooled(products - totals * means - means * deviations)
@@ -109,42 +105,16 @@ def _coefficients(normals: MultivariateNormal, means: Array, weights: Array) -> 
     return jnp.concatenate([constant[:, None], linear, quadratic], axis=1)
 
 
-def has_one_column(model: object, rows: Rows) -> bool:
-    """Whether this is a stack of normals on a line, for which centring costs nothing."""
-    normals = isinstance(model, Mixture) and getattr(model.components, "_is_normal", False)
-    return normals and rows.complete and rows.x.size == len(rows)
-
-
-def summarize_one_column(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
-    """`summarize`, centred on each mean, with the standardized block serving both steps."""
-    normals = mixture.components
-    loc = normals.loc.reshape(-1, 1)
-    scale = jnp.sqrt(normals.variance) if normals.event_ndim else normals.scale[:, None]
-    peaks = jnp.log(mixture.weights[:, None]) - jnp.log(scale) - math.log(2 * math.pi) / 2
-
-    def block_sums(block: Rows) -> tuple[Array, ...]:
-        z = (block.x.reshape(1, -1) - loc) * (1 / scale)
-        log_likelihood, shares = _expect(fence(peaks - z**2 / 2), block)
-        return log_likelihood, shares.sum(1), fence(shares * z).sum(1), fence(shares * z * z).sum(1)
-
-    log_likelihood, counts, first, second = rows.total(block_sums, len(loc))
-    if normals.event_ndim:
-        first = first[:, None] * scale
-        second = (second[:, None] * scale**2).reshape(normals._covariance.shape)
-    return log_likelihood, Moments(counts, first, second, counts)
-
-
-def _expect(joint: Array, block: Rows) -> tuple[Array, Array]:
+def expect(joint: Array, block: Rows) -> tuple[Array, Array]:
     """From log(weight × density): the log-likelihood, and each row's weight shared out.
 
     It is `posterior` without the care for derivatives and for impossible rows.
     """
     joint = mask_by_labels(joint, block.labels)
-    top = joint.max(0)
+    top = stored(combine(jnp.maximum, joint))
     terms = jnp.exp(joint - top)
-    total = terms.sum(0)
-    log_likelihood = jnp.sum(fence(block.weight * (top + jnp.log(total))))
-    return log_likelihood, fence(terms * (block.weight / total))
+    total = combine(jnp.add, terms)
+    return jnp.sum(fence(block.weight * (top + jnp.log(total)))), terms * (block.weight / total)
 
 
 def _centre(mixture: Mixture) -> Array:

@@ -1,5 +1,6 @@
 """Choosing a model's update, and applying it in one pass over the rows."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jaxmle._core.distribution import Distribution, Estimator, Statistics
 from jaxmle._core.likelihood import block_log_likelihood
 from jaxmle._core.node import Slot
 from jaxmle._core.rows import Rows
-from jaxmle._fitting import gaussian_pass, priors
+from jaxmle._fitting import gaussian_pass, narrow_pass, priors
 from jaxmle._fitting.problem import Problem
 from jaxmle._fitting.updates import (
     Held,
@@ -110,11 +111,11 @@ def summarize(update: Update, anchor: Any, problem: Problem) -> tuple[Array, Sta
         return log_likelihood, MixtureStatistics(moments.weight, moments)
 
     own = isinstance(update, OfComponents) and type(update.parts[0]) is Update
-    if own and gaussian_pass.has_one_column(anchor, rows):
-        return by_gaussian(gaussian_pass.summarize_one_column)
+    narrow = own and narrow_pass.applies(anchor, rows)
+    centred = functools.partial(by_gaussian, narrow_pass.summarize) if narrow else by_components
     if not own or not gaussian_pass.applies(anchor, rows):
-        return by_components()
-    return lax.cond(gaussian_pass.is_accurate(anchor, problem), by_gaussian, by_components)
+        return centred()
+    return lax.cond(gaussian_pass.is_accurate(anchor, problem), by_gaussian, centred)
 
 
 def _add_pseudo(pseudo: Array | None, statistics: Any) -> Any:

@@ -1,14 +1,33 @@
-"""Keeping elementwise work out of the reduction that follows it."""
+"""Ways to steer how XLA cuts array code into loops on a CPU. None changes a result."""
+
+import functools
 
 import jax.numpy as jnp
 from jax import Array
+
+_MAX_UNROLLED = 16
 
 
 def fence(values: Array) -> Array:
     """The same values, computed by a loop of their own.
 
-    On a CPU, XLA hands each reduction to a library, together with the arithmetic that feeds it.
-    There broadcasts run several times slower, and are repeated for each reduction. The library
-    takes no select, so one ends the chain.
+    XLA hands each reduction to a library, together with the arithmetic that feeds it. There
+    broadcasts run several times slower, and are repeated for each reduction. The library takes no
+    select, so one ends the chain.
     """
     return jnp.where(jnp.isnan(values), jnp.nan, values)
+
+
+def stored(values: Array) -> Array:
+    """The same values, computed once however widely they are broadcast.
+
+    XLA repeats cheap work, even a strided read, for every element that uses it, but no division.
+    """
+    return values / jnp.where(jnp.isnan(values), values, 1)
+
+
+def combine(operation: jnp.ufunc, values: Array) -> Array:
+    """Reduce the first axis; a short one by elementwise operations, which fuse and vectorize."""
+    if len(values) > _MAX_UNROLLED:
+        return operation.reduce(fence(values))
+    return functools.reduce(operation, values)

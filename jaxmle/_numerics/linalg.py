@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxmle._numerics import jacobi
@@ -24,6 +25,13 @@ def diagonal(matrix: Array) -> Array:
 
 def diagonal_matrix(values: Array) -> Array:
     return jnp.where(jnp.eye(values.shape[-1], dtype=bool), values[..., None], 0)
+
+
+def from_triangle(entries: Array, size: int) -> Array:
+    """The symmetric matrices whose lower triangles hold `entries`, row by row."""
+    position = np.zeros((size, size), int)
+    position[np.tril_indices(size)] = np.arange(entries.shape[-1])
+    return entries[..., np.maximum(position, position.T)]
 
 
 def outer(a: Array, b: Array) -> Array:
