@@ -115,12 +115,7 @@ class MultivariateNormal(Distribution):
 
     def _whiten(self, columns: Array) -> Array:
         inverse = self._inverse_root()
-        if not self._full:
-            return inverse[..., None] * columns
-        if (size := inverse.shape[-1]) > _MAX_UNROLLED_SIZE:
-            return linalg.matmul(inverse, columns)
-        terms = (inverse[..., i, None] * columns[..., None, i, :] for i in range(size))
-        return functools.reduce(jnp.add, terms)
+        return linalg.matmul(inverse, columns) if self._full else inverse[..., None] * columns
 
     def _log_peak(self) -> Array:
         inverse = self._inverse_root()
@@ -158,7 +153,7 @@ class MultivariateNormal(Distribution):
         if not self._full:
             return self._fill(loc=loc, _covariance=self._pooled(spread**2))
         z = ((x - loc) / spread).T
-        correlation = linalg.matmul(z * rows.weight, z.T) / rows.weight.sum()
+        correlation = linalg.weighted_sums(z * rows.weight, z) / rows.weight.sum()
         # A ridge at the level of rounding keeps a collinear sample positive definite.
         ridge = 4 * size * jnp.finfo(z.dtype).eps + (linalg.diagonal(correlation) == 0)
         correlation = (correlation + correlation.T) / 2 + jnp.diag(ridge)
@@ -170,18 +165,10 @@ class MultivariateNormal(Distribution):
             given = conditioning.condition(self.loc, self._covariance, rows.x)
             deviation, unseen = given.deviation.T, rows.sum(given.covariance)
         weighted, count = fence(deviation * rows.weight), rows.weight.sum()
-        pair = range(len(deviation))
-        if not self._full:
-            second = jnp.sum(fence(weighted * deviation), -1)
-        elif len(pair) > 2:
-            second = linalg.matmul(weighted, deviation.T)
+        if self._full:
+            second = linalg.weighted_sums(weighted, deviation)
         else:
-            # So small a product is slow, and so is a sum that broadcasts.
-            sums = [
-                [jnp.sum(fence(weighted[max(i, j)] * deviation[min(i, j)])) for j in pair]
-                for i in pair
-            ]
-            second = jnp.array(sums)
+            second = jnp.sum(fence(weighted * deviation), -1)
         return Moments(count, weighted.sum(-1), second + unseen, count)
 
     def _log_ratio(self, anchor: Self, statistics: Moments) -> Array:

@@ -1,17 +1,17 @@
 """EM from one start."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import lax
 
 from jaxmle._fitting import gaussian_pass, passes
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.updates import Update
 from jaxmle._numerics.descent import Limits
-from jaxmle._numerics.fixed_point import Climb, Step, climb
+from jaxmle._numerics.fixed_point import Climb, Climber, GiveUp, Step
 from jaxmle._numerics.status import Status
 
 DEFAULT_STEPS = 5000
@@ -32,19 +32,34 @@ def run(
     start: Any,
     limits: Limits,
     accelerate: bool,
-    give_up: Callable[[Climb, Array], Array] | None = None,
+    give_up: GiveUp | None = None,
+    bias: Step | None = None,
 ) -> Climb:
-    """Each step's `extra` is the log-likelihood."""
+    """Each step's `extra` is the log-likelihood. A `bias` is added to every step."""
     update = update_for(problem, start)
-    return climb(
-        lambda model: as_step(problem, model, passes.take_pass(update, model, problem)),
-        start,
-        limits,
-        accelerate=accelerate,
-        monotone=update.monotone,
-        project=functools.partial(project, problem),
-        give_up=give_up,
-    )
+    apply = jax.jit(lambda model: as_step(problem, model, passes.take_pass(update, model, problem)))
+    loop = climber(problem, jax.eval_shape(apply, start), start, limits, accelerate, give_up)
+
+    def advance(state: Any) -> Any:
+        trial = loop.trial(state)
+        step = apply(trial)
+        return loop.advance(
+            state, trial, step if bias is None else jax.tree.map(jnp.add, step, bias)
+        )
+
+    return loop.best(lax.while_loop(lambda state: ~state.finished, advance, loop.first))
+
+
+def climber(
+    problem: Problem,
+    shapes: Step,
+    start: Any,
+    limits: Limits,
+    accelerate: bool,
+    give_up: GiveUp | None = None,
+) -> Climber:
+    monotone, project = update_for(problem, start).monotone, functools.partial(_project, problem)
+    return Climber(shapes, start, limits, accelerate, monotone, project, give_up)
 
 
 def update_for(problem: Problem, model: Any) -> Update:
@@ -57,6 +72,6 @@ def as_step(problem: Problem, model: Any, taken: passes.Pass) -> Step:
     return Step(taken.image, value, taken.change, taken.log_likelihood, noise)
 
 
-def project(problem: Problem, model: Any, near: Any) -> Any:
+def _project(problem: Problem, model: Any, near: Any) -> Any:
     chart, slots = problem.chart(model), near._slots()
     return chart.with_free(s.domain.project(s.value, slots[i].value) for i, s in chart.free.items())

@@ -17,7 +17,8 @@ from jaxmle._families.multivariate_normal import MultivariateNormal
 from jaxmle._fitting.problem import Problem
 from jaxmle._models.mixture import Mixture, mask_by_labels
 from jaxmle._numerics import linalg
-from jaxmle._numerics.fence import combine, fence, stored
+from jaxmle._numerics.fence import fence
+from jaxmle._numerics.reductions import combine, largest
 
 _MIN_WORK, _MIN_COLUMNS = 2**14, 3
 _MAX_RELATIVE_ERROR = 2.5e-4
@@ -111,7 +112,7 @@ def expect(joint: Array, block: Rows) -> tuple[Array, Array]:
     It is `posterior` without the care for derivatives and for impossible rows.
     """
     joint = mask_by_labels(joint, block.labels)
-    top = stored(combine(jnp.maximum, joint))
+    top = largest(joint)
     terms = jnp.exp(joint - top)
     total = combine(jnp.add, terms)
     return jnp.sum(fence(block.weight * (top + jnp.log(total)))), terms * (block.weight / total)

@@ -1,10 +1,8 @@
 """A Gaussian mixture's E-step and sums for a few columns, centred on each mean.
 
-Every quantity is a (K, rows) array, so the arithmetic fuses, and one product takes all the sums.
+Every quantity is a (K, rows) array, so the arithmetic fuses into a few loops.
 """
 
-import functools
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,9 +15,9 @@ from jaxmle._fitting import gaussian_pass
 from jaxmle._models.mixture import Mixture
 from jaxmle._numerics import linalg
 from jaxmle._numerics.fence import stored
+from jaxmle._numerics.reductions import row_sums
 
 _MAX_COLUMNS = 4
-_FOLDS = 8
 
 
 def applies(model: object, rows: Rows) -> bool:
@@ -41,21 +39,15 @@ def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
         log_likelihood, shares = gaussian_pass.expect(joint, block)
         firsts = [shares * deviation for deviation in deviations]
         terms = [shares, *firsts, *(firsts[i] * deviations[j] for i, j in pairs)]
-        return log_likelihood, jnp.concatenate([_folded(term) for term in terms]).sum(1)
+        return log_likelihood, row_sums(terms).T
 
     log_likelihood, sums = rows.total(block_sums, count * (1 + size + len(pairs)))
-    sums = sums.reshape(-1, count).T
     counts, first, second = sums[:, 0], sums[:, 1 : size + 1], sums[:, size + 1 :]
     if not normals.event_ndim:
         first, second = first[:, 0], second[:, 0]
     return log_likelihood, Moments(
         counts, first, linalg.from_triangle(second, size) if full else second, counts
     )
-
-
-def _folded(term: Array) -> Array:
-    """Partial sums along the rows, which spare storing every term."""
-    return functools.reduce(jnp.add, jnp.split(term, math.gcd(term.shape[1], _FOLDS), 1))
 
 
 def _deviations(normals: Any, block: Rows) -> tuple[list[Array], list[Array]]:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmle._fitting import em, recipes, seeding, soundness, subsample
+from jaxmle._fitting import binning, em, recipes, seeding, soundness, subsample
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.ranking import Optimum, is_hopeless, same_optimum
 from jaxmle._fitting.recipes import Recipe
@@ -181,11 +181,15 @@ def _polish(problem: Problem, search: _State, limits: Limits, solver: EM, size: 
     found, sample = search.ranking, problem.sample()
     doubt = (2 * subsample.component_size(problem) + 12) ** 0.5 / size
     close = ~search.settled & (found.score >= found.score[0] - doubt)
+    run_em = em.run
+    if binning.applies(problem):
+        grid = binning.around(problem, trees.take(found.model, 0), found.sound[0] & ~search.settled)
+        run_em = grid.run
 
     def climb(state: tuple[Array, Optimum]) -> tuple[Array, Optimum]:
         rank, best = state
         give_up = functools.partial(is_hopeless, best.bar, limits)
-        run = em.run(problem, trees.take(found.model, rank), limits, solver.accelerate, give_up)
+        run = run_em(problem, trees.take(found.model, rank), limits, solver.accelerate, give_up)
         new = Optimum.of(run, soundness.is_unsound(problem, run.point, sample))
         return rank + 1, trees.where(
             new.score > best.score + same_optimum(new.value, limits), new, best

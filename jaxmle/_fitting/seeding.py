@@ -3,7 +3,7 @@
 Both insert components the way k-means++ does, so they know no family.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,15 @@ from jaxmle._fitting.problem import Problem
 from jaxmle._fitting.recipes import Recipe
 from jaxmle._models.mixture import Mixture, mask_by_labels, posterior
 from jaxmle._numerics import blocks, linalg, trees
-from jaxmle._numerics.fence import fence
+from jaxmle._numerics.fence import fence, stored
+from jaxmle._numerics.reductions import best_rows, combine, largest, row_sums, winner
 
 _NUM_SEEDS = 6
 _MIN_CUTS = 8
 _MIN_PLAIN_ROWS = 32
 _CUT_ELEMENTS = 2**18
-_CUT_PLACES = (0.5, 0.6, 0.7, 0.8)
+_NUM_REFINEMENTS, _FIRST_CUT, _CUT_STRIDE = 4, 0.5, 0.1
+"""Cuts are tried this far along the way from the rest of a component to the part."""
 _MAX_WHITENED_COLUMNS = 128
 _STRAY_ROWS = 0.1
 """How many rows' worth of the whole sample a new component gets, so that none starts singular."""
@@ -47,7 +49,7 @@ def views(problem: Problem) -> Array:
     standard, spread = standardize(x)
     whitened = standard
     if 1 < len(standard) <= _MAX_WHITENED_COLUMNS:
-        correlation = linalg.matmul(standard * sample.weight, standard.T) / sample.weight.sum()
+        correlation = linalg.weighted_sums(standard * sample.weight, standard) / sample.weight.sum()
         ridge = 1e-5 * jnp.eye(len(standard), dtype=x.dtype)
         whitened = linalg.matmul(linalg.cholesky(correlation + ridge)[1], standard)
     own = standard * (spread / spread.max())[:, None] if template._compares_columns else standard
@@ -105,14 +107,12 @@ def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Prop
     dropped = index == _expendable(problem, best, log_probs, recipe.draws[1])
     both = jnp.stack([best.weights, jnp.where(dropped, 0, best.weights)])
     before, after = jax.vmap(posterior, (0, None))(both, log_probs)[1]
-    weights = jnp.where(recipe.probes, before, after) * sample.weight
-    owner = jnp.argmax(jnp.where(recipe.probes, before, after), 0)
-
-    own_centres = _centres(points, weights)[owner].T
-    reach = jnp.sum((points - own_centres) ** 2, 0)
+    shares = jnp.where(recipe.probes, before, after)
+    weights, owner = shares * sample.weight, winner(shares)
+    reach = jnp.sum((points - _centres(points, weights)[owner].T) ** 2, 0)
 
     # Rows are drawn without their weights, which a sample gives least of to the rare ones.
-    fit = log_probs.max(0)
+    fit = largest(log_probs)
     misfit = sample.mean(fit) - fit
     mass = (sample.weight > 0) * (1 + recipe.far * misfit.clip(0, 100) ** 2)
     homes = jnp.arange(max(_MIN_CUTS, 2 * len(index))) % problem.num_active
@@ -123,68 +123,78 @@ def move(problem: Problem, best: Mixture, points: Array, recipe: Recipe) -> Prop
     )
     in_home = (owner == homes[:, None]) | ~recipe.greedy
     seeds = _draw(mass * in_home, recipe.draws.ravel()[: len(homes)])
-    gains, sides = blocks.map_in_lanes(
-        lambda seed: _cut(points, weights[owner[seed]], points[:, seed]),
+    cuts = blocks.map_in_lanes(
+        lambda seed: _cut(points, weights[owner[seed]], points[:, seed], recipe.greedy),
         seeds,
         max(_CUT_ELEMENTS // len(sample), 1),
     )
-    choice = jnp.where(recipe.greedy, jnp.argmax(jnp.where(dropped[homes], -jnp.inf, gains)), 0)
+    choice = jnp.where(recipe.greedy, jnp.argmax(jnp.where(dropped[homes], -jnp.inf, cuts.gain)), 0)
     seed, home = points[:, seeds[choice]], owner[seeds[choice]]
 
-    half = linalg.matmul(seed - own_centres[:, seeds[choice]], points - own_centres) > 0
-    nearer = _distances(points, seed) < reach
-    taken = jnp.where(recipe.greedy, sides[choice], half) & (owner == home)
-    taken = jnp.where(recipe.splits, taken, nearer)
-    shares = jnp.where(dropped[:, None], taken + _stray(sample), after * ~taken + 1e-9)
-    confusion = 1 - jnp.sum(weights * before, 1) / weights.sum(1)
+    beyond = linalg.matmul(cuts.normal[choice], points) > cuts.level[choice]
+    taken = jnp.where(recipe.splits, beyond & (owner == home), _distances(points, seed) < reach)
+    taken = stored(taken.astype(points.dtype))
+    moved = jnp.where(dropped[:, None], taken + _stray(sample), after * (1 - taken) + 1e-9)
+    kept, whole, count = row_sums(
+        [weights * before, weights, (owner == index[:, None]) * jnp.sign(sample.weight)]
+    )
     # Among few rows, chance makes optima that no look at the clusters would suggest.
-    least = max(5 * (len(points) + 1), _MIN_PLAIN_ROWS)
-    few = jnp.sum((owner == index[:, None]) & (sample.weight > 0), 1) < least
-    confusion = problem.without_idle(jnp.where(few, 1, confusion)).max()
-    return Proposal(_admissible(problem, shares), gains.max(), confusion)
+    few = count < max(5 * (len(points) + 1), _MIN_PLAIN_ROWS)
+    confusion = problem.without_idle(jnp.where(few, 1, 1 - kept / whole)).max()
+    return Proposal(_admissible(problem, moved), cuts.gain.max(), confusion)
 
 
-def _cut(points: Array, weight: Array, seed: Array) -> tuple[Array, Array]:
-    """Part the rows around `seed` from the rest of their component by a plane.
+class _Cut(NamedTuple):
+    """A plane, and what parting a component by it gains."""
+
+    gain: Array
+    normal: Array
+    level: Array
+
+
+def _cut(points: Array, weight: Array, seed: Array, refined: Array) -> _Cut:
+    """Part the rows around `seed` from the rest of their component, at first through its centre.
 
     The gain is that of two normals over one, across the plane. Unlike the gain of k-means, it is
     negative for a component that is one cluster already, however heavy.
     """
 
-    def refine(state: tuple[Array, Array, Array], place: Array) -> tuple[Any, None]:
-        centres, best_gain, best_side = state
-        direction = centres[0] - centres[1]
-        direction /= direction @ direction
-        position = linalg.matmul(direction, points) - direction @ centres[1]
-        side = position > place
-        inside = side * weight
-        part, whole = _moments(inside, position, weight), _moments(weight, position, weight)
+    def refine(index: Array, state: tuple[Array, _Cut]) -> tuple[Array, _Cut]:
+        (near, far), best = state
+        normal, place = (
+            (near - far) / jnp.sum((near - far) ** 2),
+            _FIRST_CUT + index.astype(near.dtype) * _CUT_STRIDE,
+        )
+        origin = jnp.sum(normal * far)
+        position = stored(linalg.matmul(normal, points) - origin)
+        inside, terms = jnp.where(position > place, weight, 0), (1, position, position**2, weight)
+        part, whole = row_sums(w * term for w in (inside, weight) for term in terms).reshape(2, -1)
         counts, sums, squares, heft = jnp.stack([part, whole - part, whole], 1)
         variances = (squares / counts - (sums / counts) ** 2).clip(0)
         # As if each part held one more row of the whole, so that no tie or single row wins.
         variances += variances[2] * heft / counts**2
         scores = counts * jnp.log(counts / counts[2] * lax.rsqrt(variances))
-        gain = scores[0] + scores[1] - scores[2]
-        best = trees.where(gain > best_gain, (gain, side), (best_gain, best_side))
-        within = linalg.matmul(points, inside)
-        return (jnp.stack([within, total - within]) / counts[:2, None], *best), None
+        new = _Cut(scores[0] + scores[1] - scores[2], normal, origin + place)
+        within = linalg.weighted_sums(inside, points)
+        centres = jnp.stack([within, total - within]) / counts[:2, None]
+        return centres, trees.where(new.gain > best.gain, new, best)
 
-    total = linalg.matmul(points, weight)
-    centres = jnp.stack([seed, total / weight.sum()])
-    start = centres, jnp.full((), -jnp.inf, points.dtype), jnp.zeros(len(weight), bool)
-    return lax.scan(refine, start, jnp.asarray(_CUT_PLACES, points.dtype))[0][1:]
-
-
-def _moments(part: Array, position: Array, weight: Array) -> Array:
-    return jnp.stack([jnp.sum(fence(part * term)) for term in (1, position, position**2, weight)])
+    total = linalg.weighted_sums(weight, points)
+    centre = total / weight.sum()
+    first = _Cut(
+        jnp.full((), -jnp.inf, points.dtype), seed - centre, jnp.sum((seed - centre) * centre)
+    )
+    return lax.fori_loop(0, refined * _NUM_REFINEMENTS, refine, (jnp.stack([seed, centre]), first))[
+        1
+    ]
 
 
 def _expendable(problem: Problem, best: Mixture, log_probs: Array, draws: Array) -> Array:
     """A component drawn with a preference for those that explain little, in all or per row."""
     joint = log_probs + jnp.log(best.weights)[:, None]
-    is_top = jnp.arange(len(joint))[:, None] == jnp.argmax(joint, 0)
-    lead = joint.max(0) - jnp.where(is_top, -jnp.inf, joint).max(0)
-    cost = jnp.sum(is_top * (jnp.nan_to_num(lead).clip(max=1e6) * problem.rows.weight), 1)
+    is_top = jnp.arange(len(joint))[:, None] == winner(joint)
+    lead = combine(jnp.maximum, joint) - combine(jnp.maximum, jnp.where(is_top, -jnp.inf, joint))
+    cost = row_sums([is_top * stored(jnp.nan_to_num(lead).clip(max=1e6) * problem.rows.weight)])[0]
     cost = jnp.where(draws[1] < 0.7, jnp.nan_to_num(cost / best.weights), cost)
     cost = jnp.where(jnp.arange(len(cost)) < problem.num_active, cost, jnp.inf)
     rank = jnp.sum(cost[:, None] > cost, 1)
@@ -195,7 +205,7 @@ def _draw(mass: Array, draws: Array) -> Array:
     """A row for each uniform number, in proportion to `mass`: the winner of a race."""
     # Multiples of the golden ratio stay evenly spread when they are all shifted alike.
     times = (np.arange(mass.shape[-1]) * (5**0.5 - 1) / 2 % 1).astype(mass.dtype) + draws[:, None]
-    return jnp.argmax(mass / (times - jnp.floor(times) + 1e-9), -1)
+    return best_rows(mass / (times - jnp.floor(times) + 1e-9))
 
 
 def _draw_seed(
@@ -205,7 +215,7 @@ def _draw_seed(
     mass = jnp.where(recipe.far, distance, distance > 0)
     candidates = points[:, _draw(weight * mass, draws[:_NUM_SEEDS])].T
     rough = jnp.sum(points**2, 0) - 2 * _closeness(points, candidates)
-    gains = linalg.matmul((distance - rough).clip(0), weight)
+    gains = row_sums([(distance - rough).clip(0) * weight])[0]
     return candidates[jnp.where(recipe.greedy & ~jnp.asarray(first), jnp.argmax(gains), 0)]
 
 
@@ -215,7 +225,7 @@ def _distances(points: Array, centres: Array) -> Array:
 
 def _centres(points: Array, weights: Array) -> Array:
     """NaN for a component without rows."""
-    return linalg.matmul(weights, points.T) / weights.sum(-1, keepdims=True)
+    return linalg.weighted_sums(weights, points) / weights.sum(-1, keepdims=True)
 
 
 def _closeness(points: Array, centres: Array) -> Array:
@@ -225,7 +235,7 @@ def _closeness(points: Array, centres: Array) -> Array:
 
 def _nearest(points: Array, centres: Array) -> Array:
     closeness = _closeness(points, centres)
-    return jnp.argmax(jnp.where(jnp.isnan(closeness), -jnp.inf, closeness), 0)
+    return winner(jnp.where(jnp.isnan(closeness), -jnp.inf, closeness))
 
 
 def _stray(sample: Rows) -> Array:
@@ -241,4 +251,4 @@ def _admissible(problem: Problem, shares: Array) -> Array:
     if not template._stacked:
         unlabelled = sample.replace(labels=None)
         shares *= template._stack(lambda component: component._accepts(unlabelled), len(shares))
-    return shares / shares.sum(0)
+    return shares * (1 / combine(jnp.add, shares))

@@ -17,7 +17,7 @@ from jaxmle._core.rows import Rows
 from jaxmle._families.categorical import Categorical
 from jaxmle._models.composite import Composite, as_components, with_leading_axis
 from jaxmle._numerics import limits, meshes, trees
-from jaxmle._numerics.fence import fence
+from jaxmle._numerics.reductions import combine, largest
 
 _START_ELEMENTS = 2**18
 """How many numbers the components that are started together may hold."""
@@ -251,9 +251,10 @@ def posterior(weights: Array, log_probs: Array) -> tuple[Array, Array]:
     """
     weights = weights.reshape(-1, *[1] * (log_probs.ndim - 1))
     precision = jnp.finfo(log_probs.dtype)
-    top = lax.stop_gradient(jnp.max(fence(log_probs + jnp.log(weights)), 0).clip(precision.min))
+    top = lax.stop_gradient(log_probs + jnp.log(weights))
+    top = largest(top).clip(precision.min)
     terms = weights * jnp.exp(jnp.minimum(log_probs - top, math.log(precision.max) - 1))
-    total = fence(terms).sum(0)
+    total = combine(jnp.add, terms)
     impossible = total == 0
     total = jnp.where(impossible, 1, total)
     return jnp.where(impossible, -jnp.inf, top + jnp.log(total)), terms * (1 / total)

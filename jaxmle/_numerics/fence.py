@@ -1,11 +1,7 @@
 """Ways to steer how XLA cuts array code into loops on a CPU. None changes a result."""
 
-import functools
-
 import jax.numpy as jnp
 from jax import Array
-
-_MAX_UNROLLED = 16
 
 
 def fence(values: Array) -> Array:
@@ -24,10 +20,3 @@ def stored(values: Array) -> Array:
     XLA repeats cheap work, even a strided read, for every element that uses it, but no division.
     """
     return values / jnp.where(jnp.isnan(values), values, 1)
-
-
-def combine(operation: jnp.ufunc, values: Array) -> Array:
-    """Reduce the first axis; a short one by elementwise operations, which fuse and vectorize."""
-    if len(values) > _MAX_UNROLLED:
-        return operation.reduce(fence(values))
-    return functools.reduce(operation, values)

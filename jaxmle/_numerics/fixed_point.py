@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxmle._numerics import linalg, trees
@@ -48,13 +49,8 @@ class Climb(NamedTuple):
     num_steps: Array
 
 
-class _Secants(NamedTuple):
-    """How the latest trials differed from the points that they were made from, one to a row."""
-
-    images: Array
-    changes: Array
-    arguments: Array
-    """In the units of the changes."""
+GiveUp = Callable[[Climb, Array], Array]
+"""Ends a run early, given the run so far and a guess at the gain still to come."""
 
 
 class _Pace(NamedTuple):
@@ -71,147 +67,122 @@ class _Pace(NamedTuple):
 
 
 class _State(NamedTuple):
-    best: Climb
+    """In few arrays, as XLA compiles and runs a kernel for each one that a loop carries."""
+
+    best: Array
+    """The best point and the map there, flattened."""
     trial: Array
-    offset: Array
-    """From the best point to the trial, in the units of the changes."""
-    secants: _Secants
+    """The next point, and the way to it from the best one in the units of the changes."""
+    secants: Array
+    """How each of the latest steps differed from its best point's: in the image, in the image in
+    the units of the changes, and in the change."""
     pace: Array
-    """A `_Pace`, stacked, as XLA compiles a kernel for every scalar that a loop carries."""
+    """A `_Pace`."""
+    status: Array
+    num_steps: Array
     finished: Array
 
 
-def climb(
-    apply: Callable[[Any], Step],
-    start: Any,
-    limits: Limits,
-    *,
-    accelerate: bool,
-    monotone: bool,
-    project: Callable[[Any, Any], Any],
-    give_up: Callable[[Climb, Array], Array] | None = None,
-) -> Climb:
-    """Iterate to a fixed point. The status is `DEGENERATE` if the map leaves the finite numbers.
+class Climber:
+    """The iteration in parts. From `first`, apply the map at `trial` and `advance`, until the
+    state is `finished`. The status is `DEGENERATE` if the map leaves the finite numbers.
 
     Args:
+        shapes: those of the map's results.
         monotone: whether a plain step is sure to climb. If not, one that falls is halved.
         project: makes an extrapolated point valid, given a valid one nearby.
-        give_up: ends the run early, given the run so far and a guess at the gain still to come.
     """
-    apply = jax.jit(apply)
-    loop = climber(
-        jax.eval_shape(apply, start), start, limits, accelerate, monotone, project, give_up
-    )
 
-    def advance(state: _State) -> _State:
-        trial = loop.trial(state)
-        return loop.advance(state, trial, apply(trial))
+    def __init__(
+        self,
+        shapes: Step,
+        start: Any,
+        limits: Limits,
+        accelerate: bool,
+        monotone: bool,
+        project: Callable[[Any, Any], Any],
+        give_up: GiveUp | None = None,
+    ):
+        self._limits, self._accelerate, self._monotone = limits, accelerate, monotone
+        self._project, self._give_up = project, give_up
+        blank, none = trees.zeros_like(shapes), jnp.int32(0)
+        blank = blank._replace(image=start, value=blank.value - jnp.inf)
+        best, self._as_best = ravel_pytree((start, blank))
+        trial, self._as_trial = ravel_pytree((start, blank.change))
+        secants = jnp.zeros(
+            (_MEMORY if accelerate else 1, trial.size + blank.change.size), best.dtype
+        )
+        pace = _Pace(0, _FIRST_LEAP, _FIRST_SLOWNESS, 0, 0, -jnp.inf, jnp.inf)  # type: ignore[arg-type]
+        self.first = _State(
+            best, trial, secants, jnp.array(pace, best.dtype), none, none - 1, none > 0
+        )
 
-    return lax.while_loop(lambda state: ~state.finished, advance, loop.first).best
+    def best(self, state: _State) -> Climb:
+        return Climb(*self._as_best(state.best), state.status, state.num_steps)
 
-
-class Climber(NamedTuple):
-    """`climb` in parts, for a caller that applies the map itself until `state.finished`."""
-
-    first: _State
-    trial: Callable[[_State], Any]
-    """The point at which to apply the map next."""
-    advance: Callable[[_State, Any, Step], _State]
-    """The next state, given that point and the map there. `state.best` is the `Climb` so far."""
-
-
-def climber(
-    shapes: Step,
-    start: Any,
-    limits: Limits,
-    accelerate: bool,
-    monotone: bool,
-    project: Callable[[Any, Any], Any],
-    give_up: Callable[[Climb, Array], Array] | None = None,
-) -> Climber:
-    flat_start, unravel = ravel_pytree(start)
-
-    def flat(point: Any) -> Array:
-        return ravel_pytree(point)[0]
-
-    def next_trial(state: _State) -> Any:
-        trial, plain = unravel(state.trial), _Pace(*state.pace).leap == 0
-        if not accelerate:
+    def trial(self, state: _State) -> Any:
+        trial = self._as_trial(state.trial)[0]
+        if not self._accelerate:
             return trial
-        return trees.where(plain, trial, project(trial, state.best.step.image))
+        near = self.best(state).step.image
+        return trees.where(_Pace(*state.pace).leap == 0, trial, self._project(trial, near))
 
-    def advance(state: _State, trial: Any, step: Step) -> _State:
-        pace, previous = _Pace(*state.pace), state.best.step
-        plain = pace.leap == 0
+    def advance(self, state: _State, trial: Any, step: Step) -> _State:
+        """The next state, given the trial and the map there."""
+        pace, previous = _Pace(*state.pace), self.best(state).step
         sound = jnp.isfinite(step.value + step.change.sum())
         fell = step.value < previous.value - value_noise(step.value) / 4
-        accept = sound & (~fell | (plain & monotone))
-        secants = _Secants(
-            flat(step.image) - flat(previous.image), step.change - previous.change, state.offset
-        )
-        informative = sound & (state.best.num_steps >= 0) & (accept | (pace.leap > 1))
-        secants = _remember(state.secants, secants, informative)
-        point, step = trees.where(accept, (trial, step), (state.best.point, previous))
+        accept = sound & (~fell | ((pace.leap == 0) & self._monotone))
+        informative = sound & (state.num_steps >= 0) & (accept | (pace.leap > 1))
+        offset, bend = self._as_trial(state.trial)[1], step.change - previous.change
+        moved = jax.tree.map(jnp.subtract, step.image, previous.image)
+        secants = _remember(state.secants, _flat((moved, offset + bend, bend)), informative)
+        best = jnp.where(accept, _flat((trial, step)), state.best)
+        point, step = self._as_best(best)
 
-        leap, offset, wanted = _extrapolate(secants, step.change)
-        pace = _next_pace(pace, step, accept, jnp.abs(wanted), accelerate)
-        share = jnp.where(pace.leap > 0, pace.leap / wanted, 0)
-        image, back = flat(step.image), 1 - 0.5**pace.halvings
+        leap, wanted = _extrapolate(secants, step.change)
+        pace = _next_pace(pace, step, accept, jnp.abs(wanted), self._accelerate)
+        target = _flat((step.image, step.change))
+        move = jnp.where(pace.leap > 0, pace.leap / wanted, 0) * leap
+        if not self._monotone:
+            move -= (1 - 0.5**pace.halvings) * (target - _flat((point, 0 * step.change)))
         # Infinite values, and those that the map leaves alone, stay as they are.
-        move = jnp.nan_to_num(share * leap - back * (image - flat(point)), posinf=0, neginf=0)
+        target += jnp.where(jnp.isfinite(move), move, 0)
 
-        broken = pace.halvings > (0 if monotone else _MAX_HALVINGS)
+        broken = pace.halvings > (0 if self._monotone else _MAX_HALVINGS)
         stalled = (pace.stalls >= _STALL_STEPS + jnp.sqrt(pace.slowness)) | (broken & sound)
-        converged = _converged(step, pace.slowness, stalled, limits)
-        status = jnp.where(
-            converged, Status.CONVERGED, jnp.where(broken, Status.DEGENERATE, Status.MAX_STEPS)
-        )
-        best = Climb(point, step, status.astype(jnp.int32), state.best.num_steps + 1)
-        finished = converged | broken | (best.num_steps >= limits.max_steps)
-        if give_up is not None:
-            finished |= give_up(best, jnp.sum(step.change**2) * pace.slowness)
-        offset = (1 - back) * step.change + share * offset
-        return _State(best, image + move, offset, secants, jnp.stack(pace), finished)
-
-    blank, none = trees.zeros_like(shapes), jnp.int32(0)
-    secants = _Secants(jnp.zeros_like(flat_start), blank.change, blank.change)
-    first = _State(
-        Climb(start, blank._replace(image=start, value=blank.value - jnp.inf), none, none - 1),
-        flat_start,
-        blank.change,
-        trees.broadcast_leading(trees.take(secants, None), _MEMORY if accelerate else 1),
-        jnp.array(
-            _Pace(0, _FIRST_LEAP, _FIRST_SLOWNESS, 0, 0, -jnp.inf, jnp.inf),  # type: ignore[arg-type]
-            blank.value.dtype,
-        ),
-        jnp.array(False),
-    )
-    return Climber(first, next_trial, advance)
+        converged = _converged(step, pace.slowness, stalled, self._limits)
+        status = jnp.where(broken, Status.DEGENERATE, Status.MAX_STEPS)
+        status = jnp.where(converged, Status.CONVERGED, status).astype(jnp.int32)
+        run = Climb(point, step, status, state.num_steps + 1)
+        finished = (status != Status.MAX_STEPS) | (run.num_steps >= self._limits.max_steps)
+        if self._give_up is not None:
+            finished |= self._give_up(run, jnp.sum(step.change**2) * pace.slowness)
+        return _State(best, target, secants, jnp.stack(pace), status, run.num_steps, finished)
 
 
-def _remember(secants: _Secants, new: _Secants, informative: Array) -> _Secants:
+def _flat(tree: Any) -> Array:
+    return ravel_pytree(tree)[0]
+
+
+def _remember(secants: Array, new: Array, informative: Array) -> Array:
     """Add a secant. A trial that taught nothing shows that the old ones mislead, so drop them."""
-
-    def push(old: Array, row: Array) -> Array:
-        rows = jnp.concatenate([row[None], old[:-1]])
-        return jnp.where(informative & jnp.isfinite(rows), rows, 0)
-
-    return jax.tree.map(push, secants, new)
+    rows = jnp.concatenate([new[None], secants[:-1]])
+    return jnp.where(informative & jnp.isfinite(rows), rows, 0)
 
 
-def _extrapolate(secants: _Secants, change: Array) -> tuple[Array, Array, Array]:
-    """From the image to the secant model's fixed point: as it is, in the units of the changes,
-    and as a number of plain steps, which is negative if it points against them."""
-    gram = jnp.sum(secants.changes[:, None] * secants.changes, -1)
-    squares = linalg.diagonal(gram)
-    ridge = jnp.diag(jnp.where(squares > 0, _RIDGE * squares, 1))
-    whitening = linalg.cholesky(gram + ridge)[1]
-    projected = jnp.sum(whitening * jnp.sum(secants.changes * change, -1), -1)
-    mix = -jnp.sum(whitening * projected[:, None], 0)[:, None]
-    offset = jnp.sum(mix * (secants.arguments + secants.changes), 0)
-    length = jnp.nan_to_num(jnp.sqrt(jnp.sum(offset**2) / jnp.sum(change**2)), posinf=0)
-    against = jnp.sum((offset + change) * change) < 0
-    return jnp.sum(mix * secants.images, 0), offset, jnp.where(against, -length, length)
+def _extrapolate(secants: Array, change: Array) -> tuple[Array, Array]:
+    """From the image to the secant model's fixed point: laid out like `_State.trial`, and as a
+    number of plain steps, which is negative if it points against them."""
+    moves, bends = jnp.split(secants, [secants.shape[1] - change.size], 1)
+    gram = jnp.sum(bends[:, None] * bends, -1)
+    ridged = jnp.where(gram > 0, (1 + _RIDGE) * gram, 1)
+    whitening = linalg.cholesky(jnp.where(np.eye(len(gram), dtype=bool), ridged, gram))[1]
+    projected = jnp.sum(whitening * jnp.sum(bends * change, -1), -1)
+    leap = linalg.matmul(-jnp.sum(whitening * projected[:, None], 0), moves)
+    offset, squared = leap[leap.size - change.size :], jnp.sum(change**2)
+    length = jnp.nan_to_num(jnp.sqrt(jnp.sum(offset**2) / squared), posinf=0)
+    return leap, jnp.where(jnp.sum((offset + change) * change) < 0, -length, length)
 
 
 def _next_pace(pace: _Pace, step: Step, accept: Array, wanted: Array, accelerate: bool) -> _Pace:

@@ -1,5 +1,6 @@
 """Factorizations that are quick for small matrices and cannot deadlock for large ones."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +10,28 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmle._numerics import jacobi
+from jaxmle._numerics.reductions import row_sums
 
+_UNROLLED_SIZE = 4
 _LOOPED_SIZE = 96
 """Up to here plain JAX makes an EM step faster than LAPACK does."""
 
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` in full precision; accelerators round the operands by default."""
-    return jnp.matmul(a, b, precision="highest")
+    if b.ndim < 2 or not 0 < b.shape[-2] <= _UNROLLED_SIZE:
+        return jnp.matmul(a, b, precision="highest")
+    # So few terms are quicker as elementwise operations, which also fuse with their neighbours.
+    rows = jnp.unstack(b if a.ndim == 1 else b[..., None, :], axis=-2 if a.ndim == 1 else -3)
+    pairs = zip(jnp.unstack(a[..., None], axis=-2), rows, strict=True)
+    return functools.reduce(jnp.add, (column * row for column, row in pairs))
+
+
+def weighted_sums(weights: Array, columns: Array) -> Array:
+    """`weights @ columns.T`, over the rows on the last axis of both."""
+    if len(columns) > _UNROLLED_SIZE:
+        return matmul(weights, columns.T)
+    return jnp.moveaxis(row_sums(weights * column for column in columns), 0, -1)
 
 
 def diagonal(matrix: Array) -> Array:

@@ -76,7 +76,7 @@ def _advance_climb(
 ) -> tuple[Any, Any, Outcome]:
     climber, step = _climber(problem, settings, trial, sums, accelerate)
     state = climber.advance(state, trial, step)
-    return state, climber.trial(state), em.outcome_of(state.best)
+    return state, climber.trial(state), em.outcome_of(climber.best(state))
 
 
 def _climber(
@@ -85,8 +85,7 @@ def _climber(
     update = em.update_for(problem, model)
     taken = passes.conclude(update, model, passes.anchor_for(update, model), problem, *sums)
     step, limits = em.as_step(problem, model, taken), settings.limits(problem, em.DEFAULT_STEPS)
-    project = functools.partial(em.project, problem)
-    return fixed_point.climber(step, model, limits, accelerate, update.monotone, project), step
+    return em.climber(problem, step, model, limits, accelerate), step
 
 
 @program()
