@@ -27,7 +27,10 @@ from jaxmle._numerics import trees
 from jaxmle._numerics.programs import program
 from jaxmle._numerics.progress import bar
 from jaxmle._numerics.status import FitError, Status
+from jaxmle._numerics.threads import map_in_threads
 
+_LENGTHS_PER_DOUBLING = 4
+"""Many fits share a sweep's program, so padding costs it more than it costs one fit."""
 _CRITERIA = ("bic", "aic", "icl")
 _DATA = ("sample_weight", "covariates", "offset", "labels", "missing")
 _SWEEPABLE = {*_DATA, "key", "tol", "max_steps", "solver"} - {"labels"}
@@ -143,7 +146,7 @@ def _fit_group(
 ) -> Iterator[_Scored]:
     largest = max(models, key=lambda model: getattr(model, "num_components", 1))
     template, rows = intake.read(largest, x, **{k: v for k, v in keywords.items() if k in _DATA})
-    padded = intake.pad(rows)
+    padded = intake.pad(rows, _LENGTHS_PER_DOUBLING)
 
     def score(model: Any) -> _Scored:
         if len(models) == 1:
@@ -159,7 +162,8 @@ def _fit_group(
         penalty = float(_misclassification(result.model, padded)) if mixed else 0.0
         return _Scored(result if len(models) == 1 else _without_idle(result, model), penalty)
 
-    return map(score, models)
+    # Large or sharded rows, which are not padded, keep the cores busy in a single fit.
+    return map(score, models) if padded is rows else map_in_threads(score, models)
 
 
 def _without_idle(result: Fit[Any], template: Mixture) -> Fit[Any]:

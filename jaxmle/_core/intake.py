@@ -68,18 +68,22 @@ def read_shapes(
     return model, rows
 
 
-def pad(rows: Rows) -> Rows:
-    """Add rows of zero weight up to a power of two, so that similar lengths share one program."""
+def pad(rows: Rows, lengths_per_doubling: int = 1) -> Rows:
+    """Add rows of zero weight up to a round number, so that similar lengths share one program."""
     leaves = jax.tree.leaves(rows)
     if sum(leaf.size for leaf in leaves) > _MAX_PADDED_ELEMENTS or not all(map(_local, leaves)):
         return rows
-    return pad_to(rows)
+    return pad_to(rows, round_length(len(rows), lengths_per_doubling))
 
 
-def pad_to(rows: Rows, size: int | None = None) -> Rows:
-    """On the host, to `size` rows or else to a power of two."""
+def round_length(length: int, lengths_per_doubling: int = 1) -> int:
+    unit = max(_MIN_PADDED_ROWS, (1 << (length - 1).bit_length()) // (2 * lengths_per_doubling))
+    return -(-length // unit) * unit
+
+
+def pad_to(rows: Rows, size: int) -> Rows:
+    """On the host."""
     length = len(rows)
-    size = size or max(_MIN_PADDED_ROWS, 1 << (length - 1).bit_length())
 
     def extend(leaf: Any) -> np.ndarray:
         padded = np.zeros((size, *leaf.shape[1:]), leaf.dtype)

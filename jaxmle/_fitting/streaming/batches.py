@@ -75,7 +75,10 @@ class Batches:
                     yield Chunk(buffer, self.converted(buffer), origins)
                     buffer, origins, filled, full = None, [], 0, True
         if filled:
-            raw, size = buffer.take(slice(filled)), self.capacity if full else None
+            raw, size = (
+                buffer.take(slice(filled)),
+                self.capacity if full else intake.round_length(filled),
+            )
             yield Chunk(raw, intake.pad_to(self.converted(raw), size), origins)
 
     def converted(self, raw: Rows) -> Rows:

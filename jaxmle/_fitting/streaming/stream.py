@@ -73,7 +73,8 @@ class Stream:
         return functools.partial(self._total, chunks)
 
     def sample(self) -> Rows:
-        return intake.pad_to(self.batches.converted(self.reservoir.sample()))
+        sample = self.batches.converted(self.reservoir.sample())
+        return intake.pad_to(sample, intake.round_length(len(sample)))
 
     def check_rounding(self) -> None:
         sample, like = self.reservoir.sample(), self.batches.template
