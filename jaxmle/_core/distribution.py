@@ -177,6 +177,10 @@ class Distribution(Node):
             return censored_log_probs(self, rows.x, *rows.bounds)
         return jax.vmap(self.log_prob)(rows.x)
 
+    def _log_probs_for_gradient(self, rows: Rows) -> Array:
+        """`_log_probs`, in a form that need only allow one reverse-mode derivative."""
+        return self._log_probs(rows)
+
     def _estimator_for(self, rows: Rows) -> Estimator:
         return self._estimator if rows.complete else Estimator.NONE
 

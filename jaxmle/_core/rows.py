@@ -172,7 +172,7 @@ class Rows:
         x = self.x if self.weight is None else jnp.where(self.weight > 0, self.x, jnp.nan)
         if self.shards == 1:
             # Plain reductions are vectorized, and `argmax` is not.
-            ends = jnp.nanmin(x), jnp.nanmax(x)
+            ends = (x.min(), x.max()) if self.weight is None else (jnp.nanmin(x), jnp.nanmax(x))
             index = jnp.arange(len(x), dtype=jnp.int32)
             rows = self.take(jnp.stack([jnp.where(x == end, index, 0).max() for end in ends]))
         else:

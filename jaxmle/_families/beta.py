@@ -68,6 +68,12 @@ class Beta(Distribution):
     def _log_ratio(self, anchor: Self, statistics: LogMoments) -> Array:
         return self._dirichlet()._log_ratio(anchor._dirichlet(), statistics)
 
+    def _own_log_likelihood(self, statistics: LogMoments) -> Array:
+        pair = self._dirichlet()
+        return statistics.weight * pair.log_prob(pair.mean) + statistics.gain_over_mean(
+            pair.concentration
+        )
+
     def _estimate(self, statistics: LogMoments, template: Self) -> Self:
         mean, gap = statistics.mean_and_gap(self._dirichlet().mean)
         guess = template._rough(mean, gap)._dirichlet().concentration

@@ -14,6 +14,7 @@ from jaxmle._core.rows import Rows
 from jaxmle._families import draws
 from jaxmle._families.events import Events, gamma_events
 from jaxmle._numerics import special
+from jaxmle._numerics.reductions import row_sum
 from jaxmle._numerics.scaling import divide
 
 
@@ -54,7 +55,11 @@ class Exponential(Distribution):
         return self._fill(rate=1 / jnp.where(mean > 0, mean, 1))
 
     def _statistics(self, rows: Rows) -> Events:
-        return Events(rows.weight.sum(), rows.sum(rows.x))
+        waits = jnp.where(rows.x < 0, jnp.nan, rows.x)
+        return Events(rows.weight.sum(), row_sum(waits * rows.weight))
+
+    def _own_log_likelihood(self, statistics: Events) -> Array:
+        return statistics.number * jnp.log(self.rate) - self.rate * statistics.exposure
 
     def _log_ratio(self, anchor: Self, statistics: Events) -> Array:
         return statistics.log_ratio(self.rate, anchor.rate)

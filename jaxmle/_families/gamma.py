@@ -72,8 +72,9 @@ class Gamma(Distribution):
         return statistics.weight * (new - old)
 
     def _own_log_likelihood(self, statistics: LogMoments) -> Array:
-        a, (weight, ratio, deviance) = self.concentration, statistics
-        return weight * self.log_prob(self.mean) - (a - 1) * deviance - (ratio - weight)
+        return statistics.weight * self.log_prob(self.mean) + statistics.gain_over_mean(
+            self.concentration
+        )
 
     def _estimate(self, statistics: LogMoments, template: Self) -> Self:
         mean, gap = statistics.mean_and_gap(self.mean)

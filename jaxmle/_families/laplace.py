@@ -73,6 +73,10 @@ class Laplace(Distribution):
     def _statistics(self, rows: Rows) -> Histogram:
         return histogram(self._standardize(rows.x), rows.weight)
 
+    def _own_log_likelihood(self, statistics: Histogram) -> Array:
+        distance = statistics.mean_distance(jnp.zeros_like(self.loc))
+        return -statistics.weight.sum() * (distance + jnp.log(2 * self.scale))
+
     def _estimate(self, statistics: Histogram, template: Self) -> Self:
         shift = statistics.toward_median() if template.loc is None else jnp.zeros_like(self.loc)
         return template._fill(

@@ -53,8 +53,13 @@ class Histogram(NamedTuple):
 def histogram(z: Array, weight: Array) -> Histogram:
     bins = _bin(z)
     offset = z - _edges(bins, z.dtype)
-    terms = jnp.stack([weight, weight * offset, weight * offset * offset], -1)
-    return Histogram(*jax.ops.segment_sum(terms, bins + _SIDE, len(_BINS)).T)
+    terms, empty = (
+        (weight, weight * offset, weight * offset * offset),
+        jnp.zeros(len(_BINS), z.dtype),
+    )
+    return Histogram(
+        *(empty.at[bins + _SIDE].add(term, mode="promise_in_bounds") for term in terms)
+    )
 
 
 def _bin(z: Array) -> Array:

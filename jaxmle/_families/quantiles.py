@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmle._core.rows import Rows
-from jaxmle._numerics import linalg
 
+_UNROLLED = 10
 _MAX_COMPARED = 128
 """Up to here, comparing every pair of values is faster than XLA's sort."""
 
@@ -14,7 +14,7 @@ _MAX_COMPARED = 128
 def quantiles(rows: Rows, values: Array, levels: tuple[float, ...]) -> Array:
     """Weighted quantiles of one value per row; midway where a level falls between two values."""
     if len(values) <= _MAX_COMPARED:
-        below = linalg.matmul((values <= values[:, None]).astype(rows.weight.dtype), rows.weight)
+        below = _weight_up_to(values, rows.weight)
     else:
         values, weight = jax.lax.sort((values, rows.weight), num_keys=1)
         below = jnp.cumsum(weight)
@@ -23,6 +23,15 @@ def quantiles(rows: Rows, values: Array, levels: tuple[float, ...]) -> Array:
         jnp.where(past, values, jnp.inf).min(1) for past in (below >= targets, below > targets)
     )
     return lower + (upper - lower) / 2
+
+
+def _weight_up_to(values: Array, weight: Array) -> Array:
+    """For each value, the weight of those that are no greater."""
+
+    def add(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + jnp.where(row[0] <= values, row[1], 0), None
+
+    return jax.lax.scan(add, jnp.zeros_like(weight), (values, weight), unroll=_UNROLLED)[0]
 
 
 def densest_third(rows: Rows, values: Array) -> tuple[Array, Array]:

@@ -15,6 +15,8 @@ from jaxmle._core.rows import Rows
 from jaxmle._families import draws
 from jaxmle._families.roots import newton_root
 from jaxmle._numerics import special
+from jaxmle._numerics.fence import fence
+from jaxmle._numerics.special.rules import by_precision, polynomial
 
 
 class Directions(NamedTuple):
@@ -78,13 +80,19 @@ class VonMises(Distribution):
         )
 
     def _statistics(self, rows: Rows) -> Directions:
-        angle = rows.x - self.loc
-        return Directions(rows.weight.sum(), rows.sum(jnp.sin(angle)), rows.sum(_versine(angle)))
+        sine, cosine = _sine_and_cosine(_wrap(rows.x - self.loc) / 2)
+        return Directions(
+            rows.weight.sum(), *(2 * rows.sum(fence(sine * other)) for other in (cosine, sine))
+        )
+
+    def _own_log_likelihood(self, statistics: Directions) -> Array:
+        return statistics.weight * _log_density(
+            self.concentration, statistics.versine / statistics.weight
+        )
 
     def _log_ratio(self, anchor: Self, statistics: Directions) -> Array:
         new = _log_density(self.concentration, statistics.spread(self.loc - anchor.loc))
-        old = _log_density(anchor.concentration, statistics.versine / statistics.weight)
-        return statistics.weight * (new - old)
+        return statistics.weight * new - anchor._own_log_likelihood(statistics)
 
     def _estimate(self, statistics: Directions, template: Self) -> Self:
         turn = statistics.direction() if template.loc is None else jnp.zeros_like(self.loc)
@@ -103,6 +111,12 @@ class VonMises(Distribution):
 def _versine(angle: Array) -> Array:
     """1 − cos(angle), without cancellation."""
     return 2 * jnp.sin(angle / 2) ** 2
+
+
+def _sine_and_cosine(angle: Array) -> tuple[Array, Array]:
+    """Within a quarter turn of zero, by series, which vectorize where XLA's own do not."""
+    terms = [(-1) ** (k // 2) / math.factorial(k) for k in range(by_precision(angle, 14, 24))]
+    return angle * polynomial(terms[1::2], angle**2), polynomial(terms[::2], angle**2)
 
 
 def _wrap(angle: Array) -> Array:

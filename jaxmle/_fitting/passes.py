@@ -95,8 +95,9 @@ def summarize(update: Update, anchor: Any, problem: Problem) -> tuple[Array, Sta
     """The log-likelihood and the statistics."""
     rows = problem.rows
     problem.count_pass()
-    plain = type(update) is Update and anchor._estimator_for(rows) is Estimator.CLOSED
-    brief = plain and anchor._row_width(rows) <= _MAX_BRIEF_WIDTH
+    plain = type(update) is Update
+    closed = plain and anchor._estimator_for(rows) is Estimator.CLOSED
+    brief = closed and anchor._row_width(rows) <= _MAX_BRIEF_WIDTH
 
     def block_sums(block: Rows) -> tuple[Array, Statistics]:
         statistics = update.statistics(anchor, problem.template, block)

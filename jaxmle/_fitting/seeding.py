@@ -18,7 +18,7 @@ from jaxmle._fitting.recipes import Recipe
 from jaxmle._models.mixture import Mixture, mask_by_labels, posterior
 from jaxmle._numerics import blocks, linalg, trees
 from jaxmle._numerics.fence import fence, stored
-from jaxmle._numerics.reductions import best_rows, combine, largest, row_sums, winner
+from jaxmle._numerics.reductions import best_rows, combine, largest, row_sum, row_sums, winner
 
 _NUM_SEEDS = 6
 _MIN_CUTS = 8
@@ -194,7 +194,7 @@ def _expendable(problem: Problem, best: Mixture, log_probs: Array, draws: Array)
     joint = log_probs + jnp.log(best.weights)[:, None]
     is_top = jnp.arange(len(joint))[:, None] == winner(joint)
     lead = combine(jnp.maximum, joint) - combine(jnp.maximum, jnp.where(is_top, -jnp.inf, joint))
-    cost = row_sums([is_top * stored(jnp.nan_to_num(lead).clip(max=1e6) * problem.rows.weight)])[0]
+    cost = row_sum(is_top * stored(jnp.nan_to_num(lead).clip(max=1e6) * problem.rows.weight))
     cost = jnp.where(draws[1] < 0.7, jnp.nan_to_num(cost / best.weights), cost)
     cost = jnp.where(jnp.arange(len(cost)) < problem.num_active, cost, jnp.inf)
     rank = jnp.sum(cost[:, None] > cost, 1)
@@ -215,7 +215,7 @@ def _draw_seed(
     mass = jnp.where(recipe.far, distance, distance > 0)
     candidates = points[:, _draw(weight * mass, draws[:_NUM_SEEDS])].T
     rough = jnp.sum(points**2, 0) - 2 * _closeness(points, candidates)
-    gains = row_sums([(distance - rough).clip(0) * weight])[0]
+    gains = row_sum((distance - rough).clip(0) * weight)
     return candidates[jnp.where(recipe.greedy & ~jnp.asarray(first), jnp.argmax(gains), 0)]
 
 

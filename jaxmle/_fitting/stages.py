@@ -1,108 +1,115 @@
 """Newton's method on many rows, in stages that do most of the work on a sample.
 
-The first stage fits the sample. The second takes gradients from all the rows and Hessians from the
-sample, which leads to the same maximum at a fraction of the cost. If it does not arrive promptly,
+The first stage fits the sample. The second keeps the sample's Hessian and takes gradients from all
+the rows, which leads to the same maximum at a fraction of the cost. If it does not arrive promptly,
 the sample has misled it, and the third stage is the plain method.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxmle._core.likelihood import block_log_likelihood
 from jaxmle._core.rows import Rows
-from jaxmle._fitting import priors
+from jaxmle._fitting import priors, quadratics
 from jaxmle._fitting.problem import Problem
-from jaxmle._numerics import curvature, descent, trees
+from jaxmle._numerics import descent, linalg, trees
+from jaxmle._numerics.curvature import Basis, Dense
 from jaxmle._numerics.descent import Limits, Solution
 from jaxmle._numerics.status import Status
 
 MIN_ROWS = 2**17
 _SAMPLE_SIZE = 2**15
 _SAMPLE_TOL, _SAMPLE_STEPS = 0.1, 20
-_ON_SAMPLE, _MIXED, _PLAIN, _DONE = range(4)
+_ON_SAMPLE, _PLAIN, _DONE = range(3)
+_SLOWEST_RATE = 0.5
+"""The second stage ends when a step is longer than this part of the one before."""
 
 
-class _State(NamedTuple):
-    stage: Array
-    last: Solution
+class _Correction(NamedTuple):
+    position: Array
+    """Along the axes of the sample's Hessian."""
+    decrement: Array
+    rate: Array
+    num_steps: Array
 
 
-def descend(
-    problem: Problem, start: Any, basis: curvature.Basis | None, limits: Limits
-) -> Solution:
-    """One loop serves all the stages, so that it is compiled once."""
+def descend(problem: Problem, start: Any, basis: Basis | None, limits: Limits) -> Solution:
+    """One loop serves the first and the last stage, so that it is compiled once."""
     size = min(_SAMPLE_SIZE, len(problem.rows) // 16)
     sampled = problem.replace(rows=problem.rows.sample(size))
     rough = Limits(_SAMPLE_TOL, jnp.minimum(limits.max_steps, _SAMPLE_STEPS), size)  # type: ignore[arg-type]
-    prompt = limits._replace(max_steps=jnp.minimum(limits.max_steps, descent.SAFE_STEPS))
 
     @jax.jit
-    def run(stage: Array, point: Any) -> Solution:
-        own = trees.where(stage == _ON_SAMPLE, rough, trees.where(stage == _MIXED, prompt, limits))
+    def run(on_sample: Array) -> Solution:
+        def quadratic(chart: Any) -> Dense:
+            sums = lax.cond(
+                on_sample,
+                lambda: quadratics.of_rows(sampled, chart, basis),
+                lambda: quadratics.of_rows(problem, chart, basis),
+            )
+            return quadratics.of_loss(problem, chart, basis, sums)
 
-        def quadratic(chart: Any) -> curvature.Dense:
-            return _quadratic(problem, sampled, stage, chart, basis)
-
-        safe = jnp.where(stage == _PLAIN, -1, _SAMPLE_STEPS)
+        own, safe = trees.where(on_sample, (rough, _SAMPLE_STEPS), (limits, -1))
         return descent.minimize(
-            problem.loss, problem.chart, point, descent.newton, quadratic, own, safe
+            problem.loss, problem.chart, start, descent.newton, quadratic, own, safe
         )
 
-    def advance(state: _State) -> _State:
-        stage, last = state
-        new = run(stage, last.point)
-        regular = (new.status == Status.CONVERGED) & ~new.model.singular
-        value = lax.cond(
-            regular & (stage == _MIXED), problem.loss, lambda _: new.model.value, new.point
+    def advance(state: tuple[Array, Solution]) -> tuple[Array, Solution]:
+        on_sample = state[0] == _ON_SAMPLE
+        new = run(on_sample)
+        regular = on_sample & (new.status == Status.CONVERGED) & ~new.model.singular
+        arrived, new = lax.cond(
+            regular, lambda: _correct(problem, new, limits), lambda: (~on_sample, new)
         )
-        regular &= jnp.isfinite(value)
-        new = new._replace(
-            point=trees.where(regular | (stage == _PLAIN), new.point, start),
-            model=new.model._replace(value=value),
-        )
-        onward = jnp.where(stage == _ON_SAMPLE, _MIXED, _DONE)
-        return _State(jnp.where(regular | (stage == _PLAIN), onward, _PLAIN).astype(jnp.int32), new)
+        return jnp.where(arrived, _DONE, _PLAIN).astype(jnp.int32), new
 
-    stage = jnp.int32(_ON_SAMPLE)
-    blank = trees.zeros_like(jax.eval_shape(run, stage, start))
-    first = _State(stage, blank._replace(point=start))
-    return lax.while_loop(lambda state: state.stage != _DONE, advance, first).last
+    first = jnp.int32(_ON_SAMPLE), trees.zeros_like(jax.eval_shape(run, True))
+    return lax.while_loop(lambda state: state[0] != _DONE, advance, first)[1]
 
 
-def _quadratic(
-    problem: Problem, sampled: Problem, stage: Array, chart: Any, basis: curvature.Basis | None
-) -> curvature.Dense:
-    def second_order(loss: curvature.Loss) -> tuple[Array, Array, Array]:
-        return curvature.derivatives(loss, chart.zero, basis)
+def _correct(problem: Problem, rough: Solution, limits: Limits) -> tuple[Array, Solution]:
+    """Whether steps with the Hessian of `rough` reach the maximum, and where they end."""
+    chart, model = problem.chart(rough.point), rough.model
+    floor = model.rounding_floor(chart.resolution)
+    tolerance = limits.tol * lax.rsqrt(limits.observations)
 
-    def first_order(loss: curvature.Loss) -> Array:
-        return jax.grad(curvature.along(loss, basis))(chart.zero)
+    def at(position: Array) -> Any:
+        return chart.move(linalg.matmul(model.axes, position))
 
-    value, slopes, hessian = lax.cond(
-        stage == _PLAIN,
-        lambda: _of_loss(second_order, problem, chart),
-        lambda: _of_loss(second_order, sampled, chart),
-    )
-    # Values can cost more than gradients, and steps this short need no check.
-    value, slopes = lax.cond(
-        stage == _MIXED,
-        lambda: (0 * value, _of_loss(first_order, problem, chart)),
-        lambda: (value, slopes),
-    )
-    return curvature.Dense.damped(value, slopes, hessian, chart.max_step, basis)
+    def improve(last: _Correction) -> _Correction:
+        slopes = _gradient(problem, at, last.position)
+        decrement = jnp.linalg.norm(slopes * lax.rsqrt(jnp.abs(model.curvatures)))
+        position = last.position - slopes / jnp.abs(model.curvatures)
+        return _Correction(position, decrement, decrement / last.decrement, last.num_steps + 1)
+
+    def has_arrived(last: _Correction) -> Array:
+        # Each step is shorter than the one before by about the same rate.
+        foreseen = (last.num_steps > 1) & (2 * last.rate * last.decrement <= tolerance)
+        return foreseen | (last.decrement <= jnp.maximum(tolerance, floor))
+
+    def unfinished(last: _Correction) -> Array:
+        budget = jnp.minimum(limits.max_steps, descent.SAFE_STEPS)
+        return ~has_arrived(last) & (last.rate < _SLOWEST_RATE) & (last.num_steps < budget)
+
+    zero = jnp.zeros_like(floor)
+    first = _Correction(chart.zero, zero + jnp.inf, zero, jnp.int32(0))
+    last = lax.while_loop(unfinished, improve, first)
+    point = at(last.position)
+    model = model._replace(value=problem.loss(point))
+    arrived = has_arrived(last) & jnp.isfinite(model.value)
+    return arrived, Solution(point, rough.status, last.num_steps, model)
 
 
-def _of_loss(derive: Callable[[curvature.Loss], Any], problem: Problem, chart: Any) -> Any:
-    """Derivatives of the loss, taken block by block, so that nothing else is summed."""
+def _gradient(problem: Problem, at: Any, position: Array) -> Array:
+    """Of the loss, without its value, which can cost more."""
 
-    def of_block(block: Rows) -> Any:
-        return derive(lambda step: block_log_likelihood(chart.move(step)._prepared(), block))
+    def of_block(block: Rows) -> Array:
+        pull_back = jax.vjp(lambda z: at(z)._prepared()._log_probs_for_gradient(block), position)[1]
+        return pull_back(block.weight)[0]
 
     problem.count_pass()
-    of_rows = problem.rows.total(of_block, chart.model._row_width(problem.rows))
-    of_prior = derive(lambda step: priors.log_prior(problem.prior, chart.move(step)))
-    return jax.tree.map(lambda a, b: -(a + b) / problem.census.weight, of_rows, of_prior)
+    of_rows = problem.rows.total(of_block, problem.template._row_width(problem.rows), brief=True)
+    of_prior = jax.grad(lambda z: priors.log_prior(problem.prior, at(z)))(position)
+    return -(of_rows + of_prior) / problem.census.weight

@@ -140,6 +140,14 @@ class Regression(Distribution):
     def _log_probs(self, rows: Rows) -> Array:
         return self._log_probs_at(self._predictor(rows.covariates, rows.offset), rows)
 
+    def _log_probs_for_gradient(self, rows: Rows) -> Array:
+        if self._predictor_shape:
+            return self._log_probs(rows)
+        predictor = self.intercept + linalg.tall_product(rows.covariates, self.coefficients)
+        return self._log_probs_at(
+            predictor if rows.offset is None else predictor + rows.offset, rows
+        )
+
     def _log_probs_at(self, predictor: Array, rows: Rows) -> Array:
         def of_row(predictor: Array, row: Rows) -> Array:
             model = self

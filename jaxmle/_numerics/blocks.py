@@ -20,7 +20,7 @@ from jaxmle._numerics import trees
 T = TypeVar("T")
 
 _MAX_ROWS = 4096
-_BRIEF_ROWS = 16384
+_BRIEF_FACTOR = 4
 _MAX_ELEMENTS = 2**20
 _MAX_ELEMENTS_IN_LANES = 2**27
 
@@ -57,7 +57,7 @@ def sum_brief_blocks(term: Callable[[T, Array], Any], table: T, width: int) -> A
 
     The blocks are longer, and the rows that are left over get a compiled copy of `term`.
     """
-    rows, size = num_rows(table), _BRIEF_ROWS
+    rows, size = num_rows(table), _BRIEF_FACTOR * block_size(_BRIEF_FACTOR * width)
     if rows < 2 * size:
         return term(table, jnp.ones(rows, bool))
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxmle._numerics import limits, linalg
+from jaxmle._numerics.fence import with_fenced_sums
 
 Loss = Callable[[Array], Array]
 
@@ -249,7 +250,7 @@ def derivatives(loss: Loss, zero: Array, basis: Basis | None = None) -> tuple[Ar
     remedy = "Use a conjugate prior, a smaller model, or solver=optax.lbfgs()."
     limits.require(len(zero), limits.MATRIX_SIDE, "A Newton step in {} parameters", remedy)
     if len(zero) <= _MAX_COLUMNS_AT_ONCE:
-        hessian, (value, slopes) = jax.jacfwd(gradient, has_aux=True)(zero)
+        hessian, (value, slopes) = with_fenced_sums(jax.jacfwd(gradient, has_aux=True))(zero)
     else:
         # Every column holds a copy of all that the loss computes.
         _, column, (value, slopes) = jax.linearize(gradient, zero, has_aux=True)

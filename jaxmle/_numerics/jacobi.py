@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmle._numerics.reductions import combine
+
 MAX_SIZE = 3
 
 _Three = tuple[Array, Array, Array]
@@ -57,4 +59,4 @@ def _ascending(values: Array, vectors: Array) -> tuple[Array, Array]:
     index = jnp.arange(len(values))
     ahead = jnp.where(index[:, None] > index, values <= values[:, None], values < values[:, None])
     places = ahead.sum(1) == index[:, None]
-    return jnp.sum(places * values, 1), jnp.sum(places * vectors[:, None], 2)
+    return jnp.sum(places * values, 1), combine(jnp.add, places.T[:, None] * vectors.T[..., None])

@@ -34,6 +34,21 @@ def weighted_sums(weights: Array, columns: Array) -> Array:
     return jnp.moveaxis(row_sums(weights * column for column in columns), 0, -1)
 
 
+@jax.custom_vjp
+def tall_product(matrix: Array, vector: Array) -> Array:
+    """`matrix @ vector`, for a gradient in the vector alone.
+
+    That is a sum of rows, which on a CPU is up to five times quicker than the transposed product.
+    """
+    return matmul(matrix, vector)
+
+
+tall_product.defvjp(
+    lambda matrix, vector: (matmul(matrix, vector), matrix),
+    lambda matrix, slopes: (None, jnp.sum(slopes[:, None] * matrix, 0)),
+)
+
+
 def diagonal(matrix: Array) -> Array:
     return jnp.sum(matrix * jnp.eye(matrix.shape[-1], dtype=bool), axis=-1)
 

@@ -1,7 +1,8 @@
 """Reductions that begin with elementwise operations.
 
 On a CPU those fuse with the work before them and vectorize. XLA's own reductions take one number
-at a time when they are small, and when they are large need every term stored first.
+at a time when they are small, and when they are large need every term stored first. They suit short
+formulas only: the loop repeats its formula several times, and a long loop is not vectorized.
 """
 
 import functools
@@ -35,6 +36,11 @@ def winner(scores: Array) -> Array:
     index = jnp.arange(len(scores), dtype=scores.dtype)[:, None]
     places = jnp.where(scores == combine(jnp.maximum, scores), index, len(scores) - 1)
     return stored(combine(jnp.minimum, places)).astype(int)
+
+
+def row_sum(values: Array) -> Array:
+    """The sum over the last axis."""
+    return _folded(jnp.add, values).sum(-1)
 
 
 def row_sums(terms: Iterable[Array]) -> Array:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxmle._core.rows import Rows
-from jaxmle._fitting import em, finish, gradient, passes, priors
+from jaxmle._fitting import em, finish, gradient, passes, priors, quadratics
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.streaming.stream import Total, on_chunk
 from jaxmle._numerics import curvature, descent, fixed_point, trees
@@ -97,27 +97,19 @@ def _begin_descent(problem: Problem, start: Any) -> tuple[Any, curvature.Basis |
 
 @program()
 def _differentiate(problem: Problem, model: Any, basis: Any, rows: Rows) -> Any:
-    return _derivatives(on_chunk(problem, rows).log_likelihood, problem, model, basis)
+    return quadratics.of_rows(on_chunk(problem, rows), problem.chart(model), basis)
 
 
 @program()
 def _advance_descent(
     problem: Problem, settings: Settings, state: Any, basis: Any, sums: Any
 ) -> tuple[Any, Outcome]:
-    log_prior, weight = functools.partial(priors.log_prior, problem.prior), problem.census.weight
-    of_prior = _derivatives(log_prior, problem, state.candidate, basis)
-    value, slopes, hessian = (-(a + b) / weight for a, b in zip(sums, of_prior, strict=True))
-    max_step = problem.chart(state.candidate).max_step
-    trial = curvature.Dense.damped(value, slopes, hessian, max_step, basis)
+    trial = quadratics.of_loss(problem, problem.chart(state.candidate), basis, sums)
     limits = settings.limits(problem, _NEWTON_STEPS)
     state = descent.advance(state, trial, problem.loss, problem.chart, descent.newton, limits)
-    log_likelihood = -state.model.value * weight - log_prior(state.point)
+    log_likelihood = -state.model.value * problem.census.weight
+    log_likelihood -= priors.log_prior(problem.prior, state.point)
     return state, Outcome(state.point, log_likelihood, state.status, state.num_steps)
-
-
-def _derivatives(function: Callable[[Any], Array], problem: Problem, model: Any, basis: Any) -> Any:
-    chart = problem.chart(model)
-    return curvature.derivatives(lambda step: function(chart.move(step)), chart.zero, basis)
 
 
 @program()

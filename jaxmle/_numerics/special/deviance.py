@@ -7,7 +7,12 @@ finite in their derivatives where they are infinite in value.
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmle._numerics.special.logarithms import ATANH_RADIUS, atanh_remainder, log_ratio
+from jaxmle._numerics.special.logarithms import (
+    ATANH_RADIUS,
+    atanh_remainder,
+    log_distant_ratio,
+    log_ratio,
+)
 from jaxmle._numerics.special.rules import nonzero, with_partials
 
 
@@ -15,7 +20,7 @@ def _deviance(x: Array, mean: Array, difference: Array) -> Array:
     """x log(x / mean) − difference, given a more accurate difference than x − mean."""
     s = difference / nonzero(x + mean)
     series = difference * s * (1 + (1 + s) * s * atanh_remainder(s))
-    direct = jnp.where(x == 0, 0, x * log_ratio(x, mean)) - difference
+    direct = jnp.where(x == 0, 0, x * log_distant_ratio(x, mean)) - difference
     return jnp.where(jnp.abs(s) < ATANH_RADIUS, series, direct)
 
 

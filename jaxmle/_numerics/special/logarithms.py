@@ -40,11 +40,19 @@ def xlog1py(x: Array, y: Array) -> Array:
 @with_partials(lambda x, y: divide(1.0, x), lambda x, y: divide(-1.0, y))
 def log_ratio(x: Array, y: Array) -> Array:
     """log(x / y) for positive numbers, also where the ratio is near 1 or overflows."""
-    larger, smaller = jnp.maximum(x, y), jnp.minimum(x, y)
-    excess = (larger - smaller) / smaller
-    overflows = jnp.isinf(excess)
-    size = jnp.log1p(jnp.where(overflows, jnp.sqrt(larger) / jnp.sqrt(smaller), excess))
-    return jnp.where(overflows, 2 * size, size) * jnp.sign(x - y)
+    larger, smaller, tiny = jnp.where(x > y, x, y), jnp.where(x > y, y, x), jnp.finfo(x.dtype).tiny
+    overflows = larger * tiny > smaller
+    excess = (jnp.where(overflows, larger * tiny, larger) - smaller) / smaller
+    size = jnp.log1p(excess) - jnp.where(overflows, math.log(tiny), 0)
+    return jnp.where(x > y, size, -size)
+
+
+def log_distant_ratio(x: Array, y: Array) -> Array:
+    """A cheaper `log_ratio`, for a ratio that is not near 1. It has no derivatives of its own."""
+    tiny = jnp.finfo(x.dtype).tiny
+    over, under = x * tiny > y, y * tiny > x
+    ratio = jnp.where(over, x * tiny, x) / jnp.where(under, y * tiny, y)
+    return jnp.log(ratio) + jnp.where(over, -math.log(tiny), jnp.where(under, math.log(tiny), 0))
 
 
 def _log1p_over_slope(z: Array, xi: Array) -> Array:
