@@ -153,7 +153,7 @@ class Node(Tabular):
 
     def _declaration(self, name: str) -> tuple[Domain, int, bool]:
         """A field's domain, its number of axes, and whether it is a parameter."""
-        field = next(field for field in _fields(type(self)) if field.name == name)
+        field = vars(type(self))["__dataclass_fields__"][name]
         return field.metadata.get("slot", (domains.extended_real, 0, False))
 
     def _slots(self) -> list[Slot]:

@@ -42,7 +42,7 @@ def solve(problem: Problem, anchor: Any) -> Outcome:
 
 def judge(anchor: Any, taken: passes.Pass) -> tuple[Any, Array, Array, Array]:
     """The estimate, its log-likelihood, whether they are finite, and whether they are precise."""
-    known, statistics, new, change = taken
+    known, statistics, new, change, _ = taken
     gain = new._log_ratio(anchor, statistics)
     finite = jnp.isfinite(known + gain) & trees.all_finite(new)
     precise = (jnp.abs(change).max() <= 0.5) & (jnp.abs(gain) <= jnp.abs(known + gain))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmle._fitting import gaussian_pass, passes
+from jaxmle._fitting import passes
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.updates import Update
 from jaxmle._numerics.descent import Limits
@@ -68,8 +68,7 @@ def update_for(problem: Problem, model: Any) -> Update:
 
 def as_step(problem: Problem, model: Any, taken: passes.Pass) -> Step:
     value = problem.objective(model, taken.log_likelihood)
-    noise = gaussian_pass.noise(model, problem)
-    return Step(taken.image, value, taken.change, taken.log_likelihood, noise)
+    return Step(taken.image, value, taken.change, taken.log_likelihood, taken.noise)
 
 
 def _project(problem: Problem, model: Any, near: Any) -> Any:

@@ -61,6 +61,8 @@ class Pass(NamedTuple):
     image: Any
     """The next model."""
     change: Array
+    noise: Array
+    """The squared length of a change that rounding alone would make."""
 
 
 def take_pass(update: Update, model: Any, problem: Problem) -> Pass:
@@ -88,7 +90,8 @@ def conclude(
         pseudo = update.pseudo_statistics(model, priors.by_name(prior) or {})
         sums = jax.tree.map(_add_pseudo, pseudo, sums, is_leaf=lambda leaf: leaf is None)
     image = update.estimate(model, template, sums)
-    return Pass(log_likelihood, statistics, image, update.change(anchor, template, sums, image))
+    change = update.change(anchor, template, sums, image)
+    return Pass(log_likelihood, statistics, image, change, gaussian_pass.noise(anchor, problem))
 
 
 def summarize(update: Update, anchor: Any, problem: Problem) -> tuple[Array, Statistics]:

@@ -126,10 +126,10 @@ def _eliminate(matrix: Array) -> tuple[Array, Array]:
 
     def clear_column(index: Array, table: Array) -> Array:
         pivot_row = lax.dynamic_index_in_dim(table, index, -2)
-        pivot = lax.dynamic_index_in_dim(pivot_row, index, -1)
-        column = lax.dynamic_index_in_dim(table, index, -1)
-        below = table - jnp.where(row > index, column / pivot, 0) * pivot_row
-        return jnp.where(row == index, pivot_row * lax.rsqrt(pivot), below)
+        root = jnp.sqrt(lax.dynamic_index_in_dim(pivot_row, index, -1))
+        # XLA stores quotients, and so can update the table in place.
+        scaled, column = pivot_row / root, lax.dynamic_index_in_dim(table, index, -1) / root
+        return jnp.where(row == index, scaled, table - jnp.where(row > index, column, 0) * scaled)
 
     identity = jnp.broadcast_to(jnp.eye(size, dtype=matrix.dtype), matrix.shape)
     table = jnp.concatenate([matrix, identity], axis=-1)
