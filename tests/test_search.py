@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmle as jm
+from jaxmle._numerics.threads import map_in_threads
 
 
 def test_a_rare_component_is_found():
@@ -56,6 +57,12 @@ def test_icl_prefers_clusters_that_are_apart(overlapping):
 
     assert selection.best.model.num_components == 2
     assert_allclose(selection.scores[2], three.bic - 2 * certainty, rtol=1e-6)
+
+
+def test_a_sweep_takes_the_callers_settings_to_its_threads():
+    with jax.enable_x64(True):
+        found = list(map_in_threads(lambda n: (n, jax.numpy.ones(1).dtype), range(5)))
+    assert found == [(n, np.float64) for n in range(5)]
 
 
 def test_a_degenerate_candidate_is_listed_and_never_picked():

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import jaxmle as jm
-from jaxmle._numerics import blocks, linalg
+from jaxmle._numerics import blocks, linalg, reductions
 
 LARGE = 270_000
 
@@ -34,6 +34,9 @@ def test_tiny_eigenproblems(size, dtype):
         (jm.Exponential(), [np.nan, np.inf, -1]),
         (jm.Gamma(), [0, -1, -1e-3, -1e9, np.inf, np.nan]),
         (jm.Normal(), [np.inf, np.nan]),
+        (jm.Beta(), [0, 1, 1.01, -0.01, 1e9, np.nan]),
+        (jm.VonMises(), [np.inf, np.nan]),
+        (jm.Laplace(), [np.inf, -np.inf, np.nan]),
         (jm.Poisson(), [0.5, -1]),
         (jm.Categorical(num_categories=6), [6, 2.5]),
         (jm.Binomial(6), [7]),
@@ -43,7 +46,11 @@ def test_tiny_eigenproblems(size, dtype):
 )
 def test_one_bad_row_among_many_is_found(model, bad_values):
     x = np.random.default_rng(0).integers(1, 6, LARGE).astype(np.float32)
-    assert jm.fit(model, x).converged
+    x /= 8 if isinstance(model, jm.Beta) else 1
+    fit = jm.fit(model, x)
+    assert fit.converged
+    values, counts = np.unique(x, return_counts=True)
+    assert_allclose(fit.log_likelihood, counts @ np.asarray(fit.model.log_prob(values)), rtol=2e-6)
     for value in bad_values:
         x[54_321] = value
         with pytest.raises(ValueError, match="row 54321"):
@@ -67,10 +74,11 @@ def test_lanes_that_do_not_fill_their_groups():
 
 
 @pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
-def test_a_step_from_shared_features(kind):
+@pytest.mark.parametrize("rows", [9000, 1000], ids=["shared features", "centred"])
+def test_one_gaussian_step(rows, kind):
     rng = np.random.default_rng(0)
     loc = 2 * rng.normal(size=(3, 4))
-    x = loc[rng.integers(3, size=9000)] + rng.normal(size=(9000, 4))
+    x = loc[rng.integers(3, size=rows)] + rng.normal(size=(rows, 4))
     start = jm.GaussianMixture(3, kind, weights=[1 / 3] * 3, loc=loc, covariance=np.eye(4))
     once = {"solver": jm.EM(accelerate=False), "start": start, "max_steps": 1, "throw": False}
     normals = jm.fit(jm.GaussianMixture(3, kind), x, **once).model.components
@@ -82,6 +90,44 @@ def test_a_step_from_shared_features(kind):
         variances = variances if kind == "diag" else variances.mean(1, keepdims=True)
         expected = variances[..., None] * np.eye(4)
     assert_allclose(normals.covariance, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("length", [7, 100, 512])
+def test_quick_reductions(length):
+    values = np.random.default_rng(length).normal(size=(length % 19, length)).astype(np.float32)
+
+    @jax.jit
+    def reduce(values):
+        sums = reductions.row_sums([values, values**2])
+        return sums, reductions.winner(values), reductions.best_rows(values)
+
+    sums, winners, best = reduce(values)
+    assert_allclose(sums, [values.sum(1), (values**2).sum(1)], rtol=1e-5, atol=1e-4)
+    assert np.array_equal(winners, values.argmax(0))
+    assert np.array_equal(best, values.argmax(1))
+
+
+def test_binned_rows_lead_to_the_maximum_of_the_rows():
+    rng, size = np.random.default_rng(0), 140_000
+    second = rng.random((size, 1)) < 0.3
+    overlapping = rng.normal(size=(size, 2)) @ [[1, 0.5], [0, 1]] + 1.5 * second
+    thinner_than_a_cell = np.where(second, overlapping / 1000, overlapping)
+    weight = rng.integers(0, 3, size)
+
+    for x in (overlapping, thinner_than_a_cell):
+        x = x.astype(np.float32)
+        fit = jm.fit(
+            jm.GaussianMixture(2), np.where(weight[:, None], x, np.nan), sample_weight=weight
+        )
+        weights, normals = np.asarray(fit.model.weights), jax.device_get(fit.model.components)
+        parts = zip(np.float64(normals.loc), np.float64(normals.covariance), strict=True)
+        joint = np.log(weights)[:, None] + [stats.multivariate_normal(*p).logpdf(x) for p in parts]
+        shares = special.softmax(joint, 0) * weight
+
+        assert fit.converged
+        assert_allclose(weights.min(), 0.3, atol=0.03)
+        assert_allclose(fit.log_likelihood, special.logsumexp(joint, 0) @ weight, rtol=1e-6)
+        assert_allclose(shares @ x / shares.sum(1, keepdims=True), normals.loc, atol=2e-6)
 
 
 def test_programs_lower_for_accelerators_without_callbacks():

@@ -18,7 +18,6 @@ from jaxmle._analysis.recall import STATIONARY, Recalled, Refusal, first_of
 from jaxmle._core import domains
 from jaxmle._core.chart import Chart
 from jaxmle._core.rows import Rows
-from jaxmle._families.laplace import has_kinks
 from jaxmle._fitting.problem import Problem
 from jaxmle._numerics import limits, linalg
 from jaxmle._numerics.curvature import Basis, Dense, Loss
@@ -83,7 +82,7 @@ def measure(recalled: Recalled, kind: str) -> Information:
     # The weights of two all but equal components bend the likelihood, but next to nothing.
     spans = _row_norms(entries.changes(axes)) * lax.rsqrt(problem.census.observations)
     faults[Refusal.SINGULAR] |= jnp.any(entries.link.below_one & (spans > _MAX_SHARE_ERROR))
-    refusal = first_of(refusal, {Refusal.KINKED: has_kinks(problem.template)} | faults)
+    refusal = first_of(refusal, {Refusal.KINKED: problem.template._has_kinks()} | faults)
 
     deviations = entries.changes(steps)
     if problem.constraints is not None:

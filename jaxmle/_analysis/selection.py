@@ -111,6 +111,10 @@ def select(
     groups: dict[Any, list[int]] = {}
     for index, model in enumerate(models):
         groups.setdefault(_sweep_of(model, keywords) or index, []).append(index)
+    for indices in groups.values():
+        # The quickest fit runs alone. Then the slowest begin, so that all threads end together.
+        indices.sort(key=lambda index: -_size(models[index]))
+        indices.insert(0, indices.pop())
     order = list(itertools.chain(*groups.values()))
     results = itertools.chain.from_iterable(
         _fit_group([models[index] for index in indices], x, keywords, criterion == "icl")
@@ -132,6 +136,10 @@ def select(
     return selection
 
 
+def _size(model: Any) -> int:
+    return getattr(model, "num_components", 1)
+
+
 def _sweep_of(model: Any, keywords: dict[str, Any]) -> Any:
     """What mixtures have in common if one program can fit them all; otherwise `None`."""
     if not isinstance(model, Mixture) or not model._stacked or jax.tree.leaves(model):
@@ -144,7 +152,7 @@ def _sweep_of(model: Any, keywords: dict[str, Any]) -> Any:
 def _fit_group(
     models: list[Any], x: Any, keywords: dict[str, Any], classify: bool
 ) -> Iterator[_Scored]:
-    largest = max(models, key=lambda model: getattr(model, "num_components", 1))
+    largest = max(models, key=_size)
     template, rows = intake.read(largest, x, **{k: v for k, v in keywords.items() if k in _DATA})
     padded = intake.pad(rows, _LENGTHS_PER_DOUBLING)
 

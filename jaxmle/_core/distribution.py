@@ -184,6 +184,13 @@ class Distribution(Node):
     def _estimator_for(self, rows: Rows) -> Estimator:
         return self._estimator if rows.complete else Estimator.NONE
 
+    def _has_kinks(self) -> bool:
+        """Whether this template's likelihood has corners in a parameter that is left out."""
+        parts = jax.tree.leaves(
+            self, lambda part: isinstance(part, Distribution) and part is not self
+        )
+        return any(isinstance(part, Distribution) and part._has_kinks() for part in parts)
+
     def _prepared(self) -> Self:
         """The same model, with work done that would otherwise be repeated for every block."""
         return self

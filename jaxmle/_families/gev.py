@@ -16,8 +16,11 @@ from jaxmle._families.quantiles import mean_deviation, quantiles
 from jaxmle._numerics import special
 from jaxmle._numerics.scaling import divide
 
-_VARIATES = (-0.6, 0.4, 1.4)
-"""Evenly spaced Gumbel variates. The gaps between their quantiles grow by exp(concentration)."""
+_SPACING = 1.5
+_VARIATES = (0.6 - _SPACING, 0.6, 0.6 + _SPACING)
+"""Gumbel variates. The gaps between their quantiles grow by exp(spacing · concentration)."""
+_CHANCE = 1.2
+"""A start puts this much of the concentration, over √rows, down to chance."""
 _REACH = 0.5
 """How much of the way to an end of the support a start lets its sample go: other rows go on."""
 
@@ -69,7 +72,9 @@ class GEV(Distribution):
 
     def _start(self, rows: Rows) -> Self:
         low, middle, high = quantiles(rows, rows.x, tuple(np.exp(-np.exp(-np.array(_VARIATES)))))
-        growth = jnp.nan_to_num(jnp.log((high - middle) / (middle - low)))
+        growth = jnp.nan_to_num(jnp.log((high - middle) / (middle - low))) / _SPACING
+        chance = _CHANCE / jnp.sqrt(jnp.sum(rows.weight > 0, dtype=rows.dtype))
+        growth -= growth.clip(-chance, chance)
         spread = jnp.where(high > low, high - low, mean_deviation(rows, rows.x, middle))
         # Three quantiles may suggest an upper end that the largest value belies.
         lowest = -(_REACH * spread / 2 / (rows.x.max() - low)).clip(max=0.4)

@@ -74,26 +74,22 @@ class Laplace(Distribution):
         return histogram(self._standardize(rows.x), rows.weight)
 
     def _own_log_likelihood(self, statistics: Histogram) -> Array:
-        distance = statistics.mean_distance(jnp.zeros_like(self.loc))
-        return -statistics.weight.sum() * (distance + jnp.log(2 * self.scale))
+        distance = statistics.total_distance(jnp.zeros_like(self.loc))
+        return -statistics.weight.sum() * jnp.log(2 * self.scale) - distance
 
     def _estimate(self, statistics: Histogram, template: Self) -> Self:
         shift = statistics.toward_median() if template.loc is None else jnp.zeros_like(self.loc)
-        return template._fill(
-            loc=self.loc + self.scale * shift, scale=self.scale * statistics.mean_distance(shift)
-        )
+        distance = statistics.total_distance(shift) / statistics.weight.sum()
+        return template._fill(loc=self.loc + self.scale * shift, scale=self.scale * distance)
 
     def _standardized_change(self, other: Self) -> Array:
         return jnp.stack([other.loc - self.loc, other.scale - self.scale]) / self.scale
 
+    def _has_kinks(self) -> bool:
+        return self.loc is None
+
     def _width(self, rows: Rows) -> tuple[Array, Array]:
         return self.loc[None], self.scale[None]
-
-
-def has_kinks(template: Distribution) -> bool:
-    """Whether the location of a Laplace distribution is among the parameters to estimate."""
-    parts = jax.tree.leaves(template, is_leaf=lambda part: isinstance(part, Laplace))
-    return any(isinstance(part, Laplace) and part.loc is None for part in parts)
 
 
 @with_partials(lambda r, reach: 1 / jnp.maximum(jnp.abs(r), reach), lambda r, reach: 0 * r)

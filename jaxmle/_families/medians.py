@@ -33,9 +33,9 @@ class Histogram(NamedTuple):
         ends = jnp.stack([jnp.argmax(below >= half - slack), jnp.argmax(below > half + slack)])
         means, edges = self._means()[ends], _edges(ends - _SIDE, below.dtype)
         bold, safe = jnp.clip(0, *means), jnp.clip(0, *edges)
-        return jnp.where(self.mean_distance(bold) <= self.mean_distance(0 * bold), bold, safe)
+        return jnp.where(self.total_distance(bold) <= self.total_distance(0 * bold), bold, safe)
 
-    def mean_distance(self, point: Array) -> Array:
+    def total_distance(self, point: Array) -> Array:
         """From `point`: exact unless that splits a bin, and then an upper bound."""
         offsets = self._means() - point
         scatter = self.weight * self.second - self.first**2
@@ -43,7 +43,7 @@ class Histogram(NamedTuple):
         split = varied & (_bin(point) == _BINS)
         within = jnp.sqrt(jnp.where(split, scatter + (self.weight * offsets) ** 2, 1))
         distances = jnp.where(split, within, self.weight * offsets * jnp.sign(offsets))
-        return distances.sum() / self.weight.sum()
+        return distances.sum()
 
     def _means(self) -> Array:
         edges = _edges(jnp.asarray(_BINS), self.weight.dtype)

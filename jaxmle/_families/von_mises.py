@@ -86,9 +86,7 @@ class VonMises(Distribution):
         )
 
     def _own_log_likelihood(self, statistics: Directions) -> Array:
-        return statistics.weight * _log_density(
-            self.concentration, statistics.versine / statistics.weight
-        )
+        return statistics.weight * self.log_prob(self.loc) - self.concentration * statistics.versine
 
     def _log_ratio(self, anchor: Self, statistics: Directions) -> Array:
         new = _log_density(self.concentration, statistics.spread(self.loc - anchor.loc))

@@ -23,12 +23,18 @@ _EDGE_REACH = 0.01
 
 def snap_to_edges(problem: Problem, outcome: Outcome) -> Outcome:
     """Iteration only nears a maximum on the edge. Go there, if it is no worse."""
-    both = with_snapped(problem, outcome.model)
-    if both is not None:
+    both, known = with_snapped(problem, outcome.model), outcome.log_likelihood
+    if both is None:
+        return (
+            outcome._replace(log_likelihood=problem.log_likelihood(outcome.model))
+            if known is None
+            else outcome
+        )
+    if known is None:
         return better_of(problem, outcome, both, lax.map(problem.log_likelihood, both))
-    if outcome.log_likelihood is None:
-        return outcome._replace(log_likelihood=problem.log_likelihood(outcome.model))
-    return outcome
+    return better_of(
+        problem, outcome, both, jnp.stack([known, problem.log_likelihood(trees.take(both, 1))])
+    )
 
 
 def with_snapped(problem: Problem, model: Any) -> Any:

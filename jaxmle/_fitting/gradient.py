@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from jaxmle._core.distribution import Estimator
 from jaxmle._core.likelihood import block_log_likelihood
-from jaxmle._families.laplace import has_kinks
 from jaxmle._fitting import em, passes, restarts, stages
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.solvers import Minibatch, Newton
@@ -30,7 +29,7 @@ _LBFGS = optax.lbfgs()
 
 def solve(problem: Problem, start: Any, solver: Any, settings: Settings) -> Outcome:
     """Minimize with `Newton()`, an optax optimizer, or with `None` the better for the model."""
-    if solver is None and has_kinks(problem.template):
+    if solver is None and problem.template._has_kinks():
         # Steps near a kink gain too little for a trust region, which would take them for a stall.
         outcome = em.solve(problem, start, settings, accelerate=True)
     elif isinstance(solver, Minibatch):
@@ -73,7 +72,7 @@ def _descend(problem: Problem, start: Any, solver: Any, settings: Settings) -> d
     basis = problem.basis(start) if dense else None
     if not newton or settings.start is not None:
         return minimize(start, basis, limits)
-    staged = solver is None and loss == problem.loss and len(problem.rows) > stages.MIN_ROWS
+    staged = solver is None and not _has_statistics(problem) and len(problem.rows) > stages.MIN_ROWS
     descend = functools.partial(stages.descend, problem) if staged else minimize
     return restarts.best_of(
         problem, start, lambda start, limits: descend(start, basis, limits), limits
@@ -91,10 +90,13 @@ def _outcome(problem: Problem, solution: descent.Solution) -> Outcome:
     return Outcome(solution.point, known, solution.status, solution.num_steps, probed=True)
 
 
+def _has_statistics(problem: Problem) -> bool:
+    return problem.template._estimator_for(problem.rows) is Estimator.CLOSED
+
+
 def cheapest_loss(problem: Problem) -> Callable[[Any], Array]:
     """The loss from sufficient statistics, summed once, where the family has them."""
-    template = problem.template
-    if template._estimator_for(problem.rows) is not Estimator.CLOSED:
+    if not _has_statistics(problem):
         return problem.loss
     anchor = problem.start()
     known, statistics = passes.summarize(Update(), anchor._prepared(), problem)

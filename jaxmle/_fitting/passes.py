@@ -99,8 +99,7 @@ def summarize(update: Update, anchor: Any, problem: Problem) -> tuple[Array, Sta
     rows = problem.rows
     problem.count_pass()
     plain = type(update) is Update
-    closed = plain and anchor._estimator_for(rows) is Estimator.CLOSED
-    brief = closed and anchor._row_width(rows) <= _MAX_BRIEF_WIDTH
+    brief = plain and anchor._row_width(rows) <= _MAX_BRIEF_WIDTH
 
     def block_sums(block: Rows) -> tuple[Array, Statistics]:
         statistics = update.statistics(anchor, problem.template, block)

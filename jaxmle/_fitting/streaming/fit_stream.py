@@ -15,7 +15,6 @@ from jaxmle._core import validation
 from jaxmle._core.distribution import Estimator
 from jaxmle._core.rows import Rows
 from jaxmle._families import recentring
-from jaxmle._families.laplace import has_kinks
 from jaxmle._fitting import messages, priors
 from jaxmle._fitting.fit import as_fit, best_estimator, check_request, fit_rows
 from jaxmle._fitting.problem import Outcome, Problem, Settings, pose
@@ -145,7 +144,7 @@ def _default_method(template: Any, rows: Rows, prior: Any) -> int:
     problem = pose(template, rows, prior)
     estimator, complete = best_estimator(problem), problem.rows.complete
     if estimator is Estimator.NONE:
-        return int(_Method.EM if has_kinks(template) else _Method.NEWTON)
+        return int(_Method.EM if template._has_kinks() else _Method.NEWTON)
     kinds = template._kinds if isinstance(template, Independent) else (template,)
     closed = all(recentring.applies(k) and any(s.is_free for s in k._slots()) for k in kinds)
     return int(_Method.ONE_PASS if closed and complete else _Method.EM)
