@@ -16,6 +16,8 @@ from jax import Array
 
 from jaxmle._numerics import blocks, shards, trees
 from jaxmle._numerics.fence import fence
+from jaxmle._numerics.reductions import first_largest
+from jaxmle._numerics.running_total import running_total
 
 
 @jax.tree_util.register_dataclass
@@ -67,7 +69,7 @@ class Rows:
     def best(self, score: Array) -> Self:
         """The first row with the greatest score."""
         if self.shards == 1:
-            return self.take(jnp.argmax(score))
+            return self.take(first_largest(score))
         return shards.best(self._stacked(), score.reshape(self.shards, -1))
 
     def restrict(self, keep: Array) -> Self:
@@ -144,7 +146,7 @@ class Rows:
         if self.weight is None:
             total, rows = len(self), self.take((_strata(size) * len(self)).astype(int))
         else:
-            total, at_levels = self.by_weight()
+            total, at_levels = self.by_weight(size)
             rows = at_levels(_strata(size).astype(total.dtype) * total)
         weight = jax.lax.optimization_barrier(jnp.full(size, total / size, self.dtype))
         return clean(rows).replace(weight=weight)
@@ -159,24 +161,20 @@ class Rows:
         pool = shards.join(drawn).replace(shards=self.shards)
         return pool._cleaner()(pool)
 
-    def by_weight(self) -> tuple[Array, Callable[[Array], Self]]:
-        """The total weight, and what finds the rows at which the running total passes levels."""
+    def by_weight(self, count: int) -> tuple[Array, Callable[[Array], Self]]:
+        """The total weight, and what finds the rows at which it passes `count` levels."""
         weight = jnp.ones(len(self), self.dtype) if self.weight is None else self.weight
         if self.shards > 1:
             return shards.by_weight(self._stacked(), weight.reshape(self.shards, -1))
-        running = jnp.cumsum(weight)
-        return running[-1], lambda levels: self.take(jnp.searchsorted(running, levels, "right"))
+        total, find = running_total(weight, count)
+        return total, lambda levels: self.take(find(levels))
 
     def extremes(self) -> Self:
         """The two rows with the least and the greatest `x`, a vector, at zero weight."""
-        x = self.x if self.weight is None else jnp.where(self.weight > 0, self.x, jnp.nan)
-        if self.shards == 1:
-            # Plain reductions are vectorized, and `argmax` is not.
-            ends = (x.min(), x.max()) if self.weight is None else (jnp.nanmin(x), jnp.nanmax(x))
-            index = jnp.arange(len(x), dtype=jnp.int32)
-            rows = self.take(jnp.stack([jnp.where(x == end, index, 0).max() for end in ends]))
-        else:
-            rows = jax.vmap(self.best)(jnp.where(jnp.isnan(x), -jnp.inf, jnp.stack([-x, x])))
+        scores = [-self.x, self.x]
+        if self.weight is not None:
+            scores = [jnp.where(self.weight > 0, score, -jnp.inf) for score in scores]
+        rows = jax.tree.map(lambda *ends: jnp.stack(ends), *map(self.best, scores))
         return rows.replace(weight=jnp.zeros(2, self.dtype))
 
     def _stacked(self) -> Self:

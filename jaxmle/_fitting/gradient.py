@@ -123,7 +123,7 @@ def _descend_on_batches(
     chart, rows = problem.chart(start), problem.rows
     optimizer = optax.with_extra_args_support(solver.optimizer)
     key = jax.random.key(0) if key is None else key
-    total, at_levels = rows.by_weight()
+    total, at_levels = rows.by_weight(solver.batch_size)
     weights = jnp.full(solver.batch_size, problem.census.weight / solver.batch_size)
 
     def step(index: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:

@@ -17,6 +17,7 @@ from jaxmle._numerics.fence import fence, stored
 
 _MAX_UNROLLED = 16
 _FOLDS = 8
+_MAX_SCANNED = 8192
 
 
 def combine(operation: jnp.ufunc, values: Array) -> Array:
@@ -36,6 +37,14 @@ def winner(scores: Array) -> Array:
     index = jnp.arange(len(scores), dtype=scores.dtype)[:, None]
     places = jnp.where(scores == combine(jnp.maximum, scores), index, len(scores) - 1)
     return stored(combine(jnp.minimum, places)).astype(int)
+
+
+def first_largest(values: Array) -> Array:
+    """`argmax` of a vector."""
+    if len(values) <= _MAX_SCANNED:
+        return jnp.argmax(values)
+    index = jnp.arange(len(values), dtype=jnp.int32)
+    return jnp.where(values == values.max(), index, len(values) - 1).min()
 
 
 def row_sum(values: Array) -> Array:
