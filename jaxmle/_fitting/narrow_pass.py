@@ -35,7 +35,7 @@ def summarize(mixture: Mixture, rows: Rows) -> tuple[Array, Moments]:
 
     def block_sums(block: Rows) -> tuple[Array, Array]:
         deviations, whitened = _deviations(normals, block)
-        joint = peaks[:, None] - sum(z**2 for z in whitened) / 2
+        joint = stored(peaks[:, None] - sum(z**2 for z in whitened) / 2)
         log_likelihood, shares = gaussian_pass.expect(joint, block)
         firsts = [shares * deviation for deviation in deviations]
         terms = [shares, *firsts, *(firsts[i] * deviations[j] for i, j in pairs)]

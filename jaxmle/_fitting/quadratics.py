@@ -24,7 +24,7 @@ def of_rows(problem: Problem, chart: Chart, basis: Basis | None) -> Derivatives:
         return _derive(lambda model: block_log_likelihood(model._prepared(), block), chart, basis)
 
     problem.count_pass()
-    return problem.rows.total(of_block, chart.model._row_width(problem.rows))  # type: ignore[no-any-return]
+    return problem.rows.total(of_block, chart.model._row_width(problem.rows))
 
 
 def of_loss(problem: Problem, chart: Chart, basis: Basis | None, sums: Derivatives) -> Dense:

@@ -5,6 +5,7 @@ another with more of the rows that the first served badly. The best optima are p
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from jaxmle._fitting.recipes import Recipe
 from jaxmle._fitting.solvers import EM
 from jaxmle._numerics import trees
 from jaxmle._numerics.descent import Limits
+from jaxmle._numerics.fixed_point import Climb
 from jaxmle._numerics.status import Status
 
 _PATIENCE = 54
@@ -181,7 +183,7 @@ def _polish(problem: Problem, search: _State, limits: Limits, solver: EM, size: 
     found, sample = search.ranking, problem.sample()
     doubt = (2 * subsample.component_size(problem) + 12) ** 0.5 / size
     close = ~search.settled & (found.score >= found.score[0] - doubt)
-    run_em = em.run
+    run_em: Callable[..., Climb] = em.run
     if binning.applies(problem):
         grid = binning.around(problem, trees.take(found.model, 0), found.sound[0] & ~search.settled)
         run_em = grid.run

@@ -5,7 +5,7 @@ the rows, which leads to the same maximum at a fraction of the cost. If it does 
 the sample has misled it, and the third stage is the plain method.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +71,7 @@ def descend(problem: Problem, start: Any, basis: Basis | None, limits: Limits) -
 
 def _correct(problem: Problem, rough: Solution, limits: Limits) -> tuple[Array, Solution]:
     """Whether steps with the Hessian of `rough` reach the maximum, and where they end."""
-    chart, model = problem.chart(rough.point), rough.model
+    chart, model = problem.chart(rough.point), cast(Dense, rough.model)
     floor = model.rounding_floor(chart.resolution)
     tolerance = limits.tol * lax.rsqrt(limits.observations)
 

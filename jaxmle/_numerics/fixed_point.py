@@ -118,7 +118,8 @@ class Climber:
         )
 
     def best(self, state: _State) -> Climb:
-        return Climb(*self._as_best(state.best), state.status, state.num_steps)
+        point, step = self._as_best(state.best)
+        return Climb(point, step, state.status, state.num_steps)
 
     def trial(self, state: _State) -> Any:
         trial = self._as_trial(state.trial)[0]

@@ -8,6 +8,7 @@ formulas only: the loop repeats its formula several times, and a long loop is no
 import functools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +21,8 @@ _FOLDS = 8
 _MAX_SCANNED = 8192
 
 
-def combine(operation: jnp.ufunc, values: Array) -> Array:
-    """Reduce the first axis."""
+def combine(operation: Any, values: Array) -> Array:
+    """Reduce the first axis with a ufunc."""
     if len(values) > _MAX_UNROLLED:
         return operation.reduce(fence(values))
     return functools.reduce(operation, values)
@@ -66,6 +67,6 @@ def best_rows(scores: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _folded(operation: jnp.ufunc, values: Array) -> Array:
+def _folded(operation: Any, values: Array) -> Array:
     """The last axis, cut into equal parts that are combined."""
     return functools.reduce(operation, jnp.split(values, math.gcd(values.shape[-1], _FOLDS), -1))
