@@ -16,14 +16,16 @@ from jaxmle._core.rows import Rows
 from jaxmle._fitting import em, narrow_pass
 from jaxmle._fitting.problem import Problem
 from jaxmle._numerics import trees
-from jaxmle._numerics.descent import Limits
-from jaxmle._numerics.fixed_point import Climb, GiveUp, Step
+from jaxmle._numerics.descent import Limits, value_noise
+from jaxmle._numerics.fixed_point import Climb, GiveUp, Step, is_negligible
 from jaxmle._numerics.status import Status
 
 _CELLS = {1: 1024, 2: 80}
 """Along each axis, by the number of columns."""
 _MIN_ROWS_PER_POINT = 4
-_NUM_CORRECTIONS = 3
+_NUM_CORRECTIONS = 4
+_PATIENT_ROUND, _PATIENT_STEPS = 2, 200
+"""A climb that is still unfinished may be on a plateau, so this round takes all its steps."""
 _REACH = 4.5
 """The grid extends so many standard deviations beyond each mean. Its outer cells take the rest."""
 
@@ -50,30 +52,51 @@ class Bins(NamedTuple):
 
         def take_round(state: _State) -> _State:
             index, bias, last, _ = state
-            steps = limits.max_steps * self._resolves(last.point)
-            near = em.run(
-                problem.replace(rows=self.rows),
-                last.point,
-                limits._replace(max_steps=steps),
-                accelerate,
-                lambda run, _: ~self._resolves(run.point),
-                bias,
-            )
+            near = self._climb(problem, last.point, limits, accelerate, bias, index)
             trusted = self._resolves(near.point) & (near.status != Status.DEGENERATE)
+            # On a flat ridge rounding ends every climb, and rows would take it no further.
+            stalled = trusted & (near.status == Status.CONVERGED) & (index == _NUM_CORRECTIONS)
+            stalled &= near.step.value <= last.step.value + value_noise(last.step.value) / 4
+            stalled &= is_negligible(last.step, limits)
             final = ~trusted | (index == _NUM_CORRECTIONS)
-            own = limits._replace(max_steps=limits.max_steps * final)
+            own = limits._replace(max_steps=limits.max_steps * (final & ~stalled))
             run = on_rows(trees.where(trusted, near.point, last.point), own)
             bias = jax.tree.map(lambda old, a, b: old + (a - b), bias, run.step, near.step)
             # As far as the points can tell, the climb is complete.
             hopeless = give_up(run._replace(num_steps=limits.max_steps), jnp.zeros_like(limits.tol))
             longest = jnp.stack([one.num_steps for one in (last, near, run)]).max()
-            run = run._replace(num_steps=longest)
+            run = run._replace(
+                num_steps=longest, status=jnp.where(stalled, near.status, run.status)
+            )
             return _State(index + 1, bias, run, final | hopeless | (run.status != Status.MAX_STEPS))
 
         on_rows = jax.jit(lambda point, own: em.run(problem, point, own, accelerate, give_up))
         blank = trees.zeros_like(jax.eval_shape(on_rows, start, limits))
         first = _State(jnp.int32(0), blank.step, blank._replace(point=start), jnp.array(False))
         return lax.while_loop(lambda state: ~state.finished, take_round, first).last
+
+    def _climb(
+        self,
+        problem: Problem,
+        start: Any,
+        limits: Limits,
+        accelerate: bool,
+        bias: Step,
+        index: Array,
+    ) -> Climb:
+        """One round's run on the points, for as long as they resolve the mixture."""
+        patient = limits._replace(
+            tol=0 * limits.tol, max_steps=limits.max_steps.clip(max=_PATIENT_STEPS)
+        )
+        limits = trees.where(index == _PATIENT_ROUND, patient, limits)
+        return em.run(
+            problem.replace(rows=self.rows),
+            start,
+            limits._replace(max_steps=limits.max_steps * self._resolves(start)),
+            accelerate,
+            lambda run, _: ~self._resolves(run.point),
+            bias,
+        )
 
     def _resolves(self, mixture: Any) -> Array:
         """Whether each component is wider than a cell in every direction."""

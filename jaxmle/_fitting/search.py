@@ -193,9 +193,8 @@ def _polish(problem: Problem, search: _State, limits: Limits, solver: EM, size: 
         give_up = functools.partial(is_hopeless, best.bar, limits)
         run = run_em(problem, trees.take(found.model, rank), limits, solver.accelerate, give_up)
         new = Optimum.of(run, soundness.is_unsound(problem, run.point, sample))
-        return rank + 1, trees.where(
-            new.score > best.score + same_optimum(new.value, limits), new, best
-        )
+        better = new.score > best.score + same_optimum(new.value, limits) / 2
+        return rank + 1, trees.where(better, new, best)
 
     def unfinished(state: tuple[Array, Optimum]) -> Array:
         rank, best = state

@@ -211,5 +211,11 @@ def _converged(step: Step, slowness: Array, stalled: Array, limits: Limits) -> A
     allowed = limits.tol**2 / limits.observations * min(max(size / 16, 1), 100)
     close = squared * slowness <= jnp.maximum(allowed, _FIRST_SLOWNESS * step.noise)
     rounding = squared <= size * eps**2
-    negligible = squared <= size * jnp.maximum(0.01**2 / limits.observations, (256 * eps) ** 2)
-    return (limits.tol > 0) & jnp.isfinite(step.value) & (close | rounding | (stalled & negligible))
+    stalled &= is_negligible(step, limits)
+    return (limits.tol > 0) & jnp.isfinite(step.value) & (close | rounding | stalled)
+
+
+def is_negligible(step: Step, limits: Limits) -> Array:
+    """Whether a climb that has stalled at this step has arrived."""
+    least = jnp.maximum(0.01**2 / limits.observations, (256 * jnp.finfo(step.value.dtype).eps) ** 2)
+    return jnp.sum(step.change**2) <= step.change.size * least
