@@ -5,12 +5,15 @@ the rows, which leads to the same maximum at a fraction of the cost. If it does 
 the sample has misled it, and the third stage is the plain method.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxmle._core.likelihood import block_log_likelihood
 from jaxmle._core.rows import Rows
 from jaxmle._fitting import priors, quadratics
 from jaxmle._fitting.problem import Problem
@@ -97,9 +100,14 @@ def _correct(problem: Problem, rough: Solution, limits: Limits) -> tuple[Array, 
     first = _Correction(chart.zero, zero + jnp.inf, zero, jnp.int32(0))
     last = lax.while_loop(unfinished, improve, first)
     point = at(last.position)
-    model = model._replace(value=problem.loss(point))
+    model = model._replace(value=_loss(problem, point))
     arrived = has_arrived(last) & jnp.isfinite(model.value)
     return arrived, Solution(point, rough.status, last.num_steps, model)
+
+
+def _loss(problem: Problem, model: Any) -> Array:
+    of_block = functools.partial(block_log_likelihood, model._prepared())
+    return -problem.objective(model, _total(problem, of_block))
 
 
 def _gradient(problem: Problem, at: Any, position: Array) -> Array:
@@ -109,7 +117,10 @@ def _gradient(problem: Problem, at: Any, position: Array) -> Array:
         pull_back = jax.vjp(lambda z: at(z)._prepared()._log_probs_for_gradient(block), position)[1]
         return pull_back(block.weight)[0]
 
-    problem.count_pass()
-    of_rows = problem.rows.total(of_block, problem.template._row_width(problem.rows), brief=True)
     of_prior = jax.grad(lambda z: priors.log_prior(problem.prior, at(z)))(position)
-    return -(of_rows + of_prior) / problem.census.weight
+    return -(_total(problem, of_block) + of_prior) / problem.census.weight
+
+
+def _total(problem: Problem, term: Callable[[Rows], Array]) -> Array:
+    problem.count_pass()
+    return problem.rows.total(term, problem.template._row_width(problem.rows), brief=True)

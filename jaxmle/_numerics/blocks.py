@@ -57,7 +57,9 @@ def sum_brief_blocks(term: Callable[[T, Array], Any], table: T, width: int) -> A
 
     The blocks are longer, and the rows that are left over get a compiled copy of `term`.
     """
-    rows, size = num_rows(table), _BRIEF_FACTOR * block_size(_BRIEF_FACTOR * width)
+    # Only a block of megabytes is read by several cores, which wide rows make worthwhile.
+    factor = _BRIEF_FACTOR if width <= _BRIEF_FACTOR else _BRIEF_FACTOR**2
+    rows, size = num_rows(table), factor * block_size(factor * width)
     if rows < 2 * size:
         return term(table, jnp.ones(rows, bool))
 
