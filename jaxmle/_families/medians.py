@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmle._numerics.fence import stored
+
 _FINEST, _COARSEST = -24, 8
 """The powers of two that the grid spans on each side of zero, with two bins to an octave."""
 _SIDE = 2 * (_COARSEST - _FINEST)
@@ -51,12 +53,9 @@ class Histogram(NamedTuple):
 
 
 def histogram(z: Array, weight: Array) -> Histogram:
-    bins = _bin(z)
-    offset = z - _edges(bins, z.dtype)
-    terms, empty = (
-        (weight, weight * offset, weight * offset * offset),
-        jnp.zeros(len(_BINS), z.dtype),
-    )
+    bins = stored(_bin(z).astype(z.dtype)).astype(jnp.int32)
+    offset, empty = stored(z - _edges(bins, z.dtype)), jnp.zeros(len(_BINS), z.dtype)
+    terms = weight, weight * offset, weight * offset * offset
     return Histogram(
         *(empty.at[bins + _SIDE].add(term, mode="promise_in_bounds") for term in terms)
     )
