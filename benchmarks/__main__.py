@@ -5,6 +5,8 @@ threads. Times are the least of several warm runs, in float32.
 """
 
 import argparse
+import collections
+import functools
 import json
 import os
 import pickle
@@ -28,13 +30,17 @@ def compare(case: Case, args: argparse.Namespace, limits: tuple[float, float]) -
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "case").write_bytes(pickle.dumps((case.contenders, data, case.amounts)))
-        ours = [
-            timing.in_subprocess(folder, "jaxmle", None, args.timeout, python)
-            for python in (sys.executable, *args.also)
-        ]
-        peers = {
-            peer: _fastest(case, peer, folder, args.timeout) for peer in [*case.contenders][1:]
-        }
+        pythons, names = (sys.executable, *args.also), [*case.contenders][1:]
+        run = functools.partial(timing.in_subprocess, folder, timeout=args.timeout)
+        tries = collections.defaultdict(list)
+        for _ in range(args.rounds):
+            for python in pythons:
+                tries[python].append(run("jaxmle", None, python=python))
+            for peer in names:
+                # XLA sizes its own thread pool.
+                tries[peer] += [run(peer, n) for n in ((None,) if peer == "gmmx" else case.threads)]
+    ours = [_fastest(tries[python]) for python in pythons]
+    peers = {peer: _fastest(tries[peer]) for peer in names}
 
     record: dict[str, Any] = {"name": case.name, "target": case.target, "sound": False}
     if failures := [result for result in ours if isinstance(result, str)]:
@@ -68,10 +74,7 @@ def compare(case: Case, args: argparse.Namespace, limits: tuple[float, float]) -
     return record
 
 
-def _fastest(case: Case, peer: str, folder: Path, timeout: float) -> timing.Result | str:
-    # XLA sizes its own thread pool.
-    settings = (None,) if peer == "gmmx" else case.threads
-    tries = [timing.in_subprocess(folder, peer, threads, timeout) for threads in settings]
+def _fastest(tries: list[timing.Result | str]) -> timing.Result | str:
     results = [result for result in tries if isinstance(result, timing.Result)]
     return min(results, key=lambda result: result.seconds, default=tries[0])
 
@@ -82,6 +85,7 @@ def main() -> int:
     parser.add_argument("--gpu", action="store_true", help="run the cases that are sized for a GPU")
     parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
     parser.add_argument("--timeout", type=float, default=60, help="seconds for each process")
+    parser.add_argument("--rounds", type=int, default=1, help="turns for each library in each case")
     parser.add_argument(
         "--also", nargs="*", default=[], metavar="PYTHON", help="time jaxmle in these too"
     )

@@ -70,7 +70,7 @@ def score(data: Data, answer: Any) -> float:
 
     if data.x.ndim == 3:
         pairs = zip(data.x[:_NUM_LOOPED], zip(*answer, strict=True), strict=False)
-        return float(np.median([score(data._replace(x=x), one) for x, one in pairs]))
+        return float(np.mean([score(data._replace(x=x), one) for x, one in pairs]))
     x = data.x[:: data.x.size * data.size // 50_000_000 + 1].astype(float)
 
     def log_joint(weight: Any, mean: Any, covariance: Any) -> np.ndarray:
