@@ -110,12 +110,15 @@ def test_quick_reductions(length):
 def test_binned_rows_lead_to_the_maximum_of_the_rows():
     rng, size = np.random.default_rng(0), 140_000
     second = rng.random((size, 1)) < 0.3
-    overlapping = rng.normal(size=(size, 2)) @ [[1, 0.5], [0, 1]] + 1.5 * second
-    thinner_than_a_cell = np.where(second, overlapping / 1000, overlapping)
+    covariance = np.array([[1, 0.5], [0.5, 1.25]])
+    noise = rng.multivariate_normal([0, 0], covariance, size)
     weight = rng.integers(0, 3, size)
 
-    for x in (overlapping, thinner_than_a_cell):
-        x = x.astype(np.float32)
+    # The second component overlaps the first, and then is thinner than a cell.
+    for scale in (1, 1e-3):
+        x = np.where(second, 1.5 + scale * noise, noise).astype(np.float32)
+        generating = 0.7 * stats.multivariate_normal.pdf(x, [0, 0], covariance)
+        generating += 0.3 * stats.multivariate_normal.pdf(x, [1.5, 1.5], scale**2 * covariance)
         fit = jm.fit(
             jm.GaussianMixture(2), np.where(weight[:, None], x, np.nan), sample_weight=weight
         )
@@ -125,9 +128,26 @@ def test_binned_rows_lead_to_the_maximum_of_the_rows():
         shares = special.softmax(joint, 0) * weight
 
         assert fit.converged
-        assert_allclose(weights.min(), 0.3, atol=0.03)
+        assert fit.log_likelihood > np.log(generating) @ weight
         assert_allclose(fit.log_likelihood, special.logsumexp(joint, 0) @ weight, rtol=1e-6)
         assert_allclose(shares @ x / shares.sum(1, keepdims=True), normals.loc, atol=2e-6)
+
+
+def test_a_large_fit_crosses_a_plateau():
+    rng, size = np.random.default_rng(8), 1_000_000
+    loc, labels = 1.2 * rng.normal(size=3), rng.choice(3, size)
+    scale = rng.uniform(0.7, 1.3, 3)
+    x = rng.normal(loc[labels], scale[labels]).astype(np.float32)
+    fit = jm.fit(jm.Mixture(jm.Normal(), 3), x)
+
+    def log_likelihood(*parameters):
+        weights, loc, scale = (np.asarray(values, float) for values in parameters)
+        return np.log(stats.norm.pdf(x[:, None], loc, scale) @ (weights / weights.sum())).sum()
+
+    normals = fit.model.components
+    assert fit.converged
+    found = log_likelihood(fit.model.weights, normals.loc, normals.scale)
+    assert found > log_likelihood(np.ones(3), loc, scale)
 
 
 def test_programs_lower_for_accelerators_without_callbacks():

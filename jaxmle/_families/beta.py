@@ -70,9 +70,8 @@ class Beta(Distribution):
 
     def _own_log_likelihood(self, statistics: LogMoments) -> Array:
         pair = self._dirichlet()
-        return statistics.weight * pair.log_prob(pair.mean) + statistics.gain_over_mean(
-            pair.concentration
-        )
+        at_mean = statistics.weight * pair.log_prob(pair.mean)
+        return at_mean + statistics.gain_over_mean(pair.concentration)
 
     def _estimate(self, statistics: LogMoments, template: Self) -> Self:
         mean, gap = statistics.mean_and_gap(self._dirichlet().mean)

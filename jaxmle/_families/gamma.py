@@ -72,9 +72,8 @@ class Gamma(Distribution):
         return statistics.weight * (new - old)
 
     def _own_log_likelihood(self, statistics: LogMoments) -> Array:
-        return statistics.weight * self.log_prob(self.mean) + statistics.gain_over_mean(
-            self.concentration
-        )
+        at_mean = statistics.weight * self.log_prob(self.mean)
+        return at_mean + statistics.gain_over_mean(self.concentration)
 
     def _estimate(self, statistics: LogMoments, template: Self) -> Self:
         mean, gap = statistics.mean_and_gap(self.mean)

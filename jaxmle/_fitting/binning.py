@@ -52,22 +52,18 @@ class Bins(NamedTuple):
 
         def take_round(state: _State) -> _State:
             index, bias, last, _ = state
-            near = self._climb(problem, last.point, limits, accelerate, bias, index)
+            near = self._climb(problem, state, limits, accelerate)
             trusted = self._resolves(near.point) & (near.status != Status.DEGENERATE)
-            # On a flat ridge rounding ends every climb, and rows would take it no further.
-            stalled = trusted & (near.status == Status.CONVERGED) & (index == _NUM_CORRECTIONS)
-            stalled &= near.step.value <= last.step.value + value_noise(last.step.value) / 4
-            stalled &= is_negligible(last.step, limits)
             final = ~trusted | (index == _NUM_CORRECTIONS)
+            stalled = final & trusted & _has_stalled(last, near, limits)
             own = limits._replace(max_steps=limits.max_steps * (final & ~stalled))
             run = on_rows(trees.where(trusted, near.point, last.point), own)
             bias = jax.tree.map(lambda old, a, b: old + (a - b), bias, run.step, near.step)
             # As far as the points can tell, the climb is complete.
             hopeless = give_up(run._replace(num_steps=limits.max_steps), jnp.zeros_like(limits.tol))
             longest = jnp.stack([one.num_steps for one in (last, near, run)]).max()
-            run = run._replace(
-                num_steps=longest, status=jnp.where(stalled, near.status, run.status)
-            )
+            status = jnp.where(stalled, near.status, run.status)
+            run = run._replace(num_steps=longest, status=status)
             return _State(index + 1, bias, run, final | hopeless | (run.status != Status.MAX_STEPS))
 
         on_rows = jax.jit(lambda point, own: em.run(problem, point, own, accelerate, give_up))
@@ -75,27 +71,18 @@ class Bins(NamedTuple):
         first = _State(jnp.int32(0), blank.step, blank._replace(point=start), jnp.array(False))
         return lax.while_loop(lambda state: ~state.finished, take_round, first).last
 
-    def _climb(
-        self,
-        problem: Problem,
-        start: Any,
-        limits: Limits,
-        accelerate: bool,
-        bias: Step,
-        index: Array,
-    ) -> Climb:
+    def _climb(self, problem: Problem, state: _State, limits: Limits, accelerate: bool) -> Climb:
         """One round's run on the points, for as long as they resolve the mixture."""
-        patient = limits._replace(
-            tol=0 * limits.tol, max_steps=limits.max_steps.clip(max=_PATIENT_STEPS)
-        )
-        limits = trees.where(index == _PATIENT_ROUND, patient, limits)
+        start, steps = state.last.point, limits.max_steps.clip(max=_PATIENT_STEPS)
+        patient = limits._replace(tol=0 * limits.tol, max_steps=steps)
+        limits = trees.where(state.round == _PATIENT_ROUND, patient, limits)
         return em.run(
             problem.replace(rows=self.rows),
             start,
             limits._replace(max_steps=limits.max_steps * self._resolves(start)),
             accelerate,
             lambda run, _: ~self._resolves(run.point),
-            bias,
+            state.bias,
         )
 
     def _resolves(self, mixture: Any) -> Array:
@@ -104,6 +91,12 @@ class Bins(NamedTuple):
         if not normals.event_ndim:
             return jnp.all(self.width < normals.scale)
         return jnp.all(jnp.abs(normals._whiten(jnp.diag(self.width))) < 1)
+
+
+def _has_stalled(last: Climb, near: Climb, limits: Limits) -> Array:
+    """Whether the points gained nothing on a flat ridge, where the rows would do no better."""
+    level = near.step.value <= last.step.value + value_noise(last.step.value) / 4
+    return level & (near.status == Status.CONVERGED) & is_negligible(last.step, limits)
 
 
 def applies(problem: Problem) -> bool:
