@@ -12,17 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmle._numerics.fence import stored
 from jaxmle._numerics.special.deviance import binomial_deviance, gamma_deviance
 from jaxmle._numerics.special.logarithms import log1mexp, log1p_over
-from jaxmle._numerics.special.rules import (
-    Function,
-    by_precision,
-    elementwise,
-    gauss_mean,
-    nonzero,
-    with_stored_partials,
-)
+from jaxmle._numerics.special.rules import Function, by_precision, elementwise, gauss_mean
 from jaxmle._numerics.special.stirling import (
     log_beta_remainder,
     log_gamma_ratio,
@@ -120,20 +112,19 @@ def _student_peak(df: Array) -> Array:
     return log_gamma_ratio(df / 2, 0.5) - math.log(2 * math.pi) / 2
 
 
-@with_stored_partials
-def _student_fall(inverse: Array, t: Array) -> Array:
-    """(df + 1) / 2 · log(1 + t² / df), given the inverse of df."""
+def _student_fall(df: Array, t: Array) -> Array:
+    """(df + 1) / 2 · log(1 + t² / df)."""
     # Beyond `far`, where t² nears overflow, the density is a power of t.
     far = jnp.finfo(t.dtype).max ** 0.4
-    is_far = (jnp.abs(t) > far) & (inverse > 0)
-    beyond = (1 / nonzero(inverse) + 1) * jnp.log(jnp.where(is_far, jnp.abs(t) / far, 1))
-    return (1 + inverse) / 2 * log1p_over(jnp.where(is_far, far, t) ** 2, inverse) + beyond
+    is_far = (jnp.abs(t) > far) & jnp.isfinite(df)
+    beyond = jnp.where(is_far, df + 1, 0) * jnp.log(jnp.where(is_far, jnp.abs(t) / far, 1))
+    return (1 + 1 / df) / 2 * log1p_over(jnp.where(is_far, far, t) ** 2, 1 / df) + beyond
 
 
 @elementwise
 def student_log_density(df: Array, t: Array) -> Array:
     """The log-density of Student's t, for 0 < df ≤ ∞."""
-    return stored(_student_peak(df)) - _student_fall(1 / df, t)
+    return _student_peak(df) - _student_fall(df, t)
 
 
 def _student_tail(df: Array, t: Array, sign: int) -> Array:
@@ -151,7 +142,7 @@ def _student_tail(df: Array, t: Array, sign: int) -> Array:
     x, rate = (1 / outer) ** 2 * spread, power * spread
     integral = _integral(_student_decay, (power, spread, inverse), rate - 0.5, rate * x)
     by_parts = inverse + (1 + inverse) / 2 * x * integral
-    tail = peak - _student_fall(inverse, outer) + jnp.log(outer * by_parts)
+    tail = peak - _student_fall(df, outer) + jnp.log(outer * by_parts)
     return jnp.where(central, jnp.log(0.5 - sign * middle), _choose(sign * t > 0, tail))
 
 

@@ -10,8 +10,6 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxmle._numerics.fence import stored
-
 Function = Callable[..., Array]
 T = TypeVar("T")
 
@@ -51,24 +49,6 @@ def with_partials(*partials: Function) -> Callable[[Function], Function]:
         return elementwise(differentiable)
 
     return decorate
-
-
-def with_stored_partials(function: Function, order: int = 2) -> Function:
-    """Work out the partials of a long elementwise function of two arguments once for all tangents.
-
-    Otherwise each column of a Hessian goes through the whole formula.
-    """
-
-    def partial(index: int, *args: Array) -> Array:
-        def of_one(arg: Array) -> Array:
-            return function(*args[:index], arg, *args[index + 1 :])
-
-        return stored(jax.jvp(of_one, (args[index],), (jnp.ones_like(args[index]),))[1])
-
-    if not order:
-        return function
-    partials = (with_stored_partials(functools.partial(partial, i), order - 1) for i in range(2))
-    return with_partials(*partials)(lambda *args: function(*args))
 
 
 def by_precision(x: Array, single: T, double: T) -> T:
