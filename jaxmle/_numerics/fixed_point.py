@@ -24,6 +24,7 @@ _RIDGE = 1e-4
 _FIRST_LEAP = 4
 _FIRST_SLOWNESS = 10
 _STALL_STEPS = 4
+_SADDLE_PATIENCE = 6
 _MAX_HALVINGS = 12
 
 
@@ -151,7 +152,7 @@ class Climber:
         target += jnp.where(jnp.isfinite(move), move, 0)
 
         broken = pace.halvings > (0 if self._monotone else _MAX_HALVINGS)
-        stalled = (pace.stalls >= _STALL_STEPS + jnp.sqrt(pace.slowness)) | (broken & sound)
+        stalled = _has_stalled(pace, step) | (broken & sound)
         converged = _converged(step, pace.slowness, stalled, self._limits)
         status = jnp.where(broken, Status.DEGENERATE, Status.MAX_STEPS)
         status = jnp.where(converged, Status.CONVERGED, status).astype(jnp.int32)
@@ -202,6 +203,13 @@ def _next_pace(pace: _Pace, step: Step, accept: Array, wanted: Array, accelerate
         jnp.where(improved, step.value, pace.value),
         jnp.where(improved, squared, pace.squared_change),
     )
+
+
+def _has_stalled(pace: _Pace, step: Step) -> Array:
+    """A change that has grown again may be leaving a saddle, and gets longer to show a gain."""
+    grown = jnp.sum(step.change**2) > 2 * pace.squared_change
+    patience = _STALL_STEPS + jnp.sqrt(pace.slowness)
+    return pace.stalls >= jnp.where(grown, _SADDLE_PATIENCE, 1) * patience
 
 
 def _converged(step: Step, slowness: Array, stalled: Array, limits: Limits) -> Array:
