@@ -133,7 +133,7 @@ class Climber:
         """The next state, given the trial and the map there."""
         pace, previous = _Pace(*state.pace), self.best(state).step
         sound = jnp.isfinite(step.value + step.change.sum())
-        fell = step.value < previous.value - value_noise(step.value) / 4
+        fell = step.value < previous.value - value_noise(step.value) / 16
         accept = sound & (~fell | ((pace.leap == 0) & self._monotone))
         informative = sound & (state.num_steps >= 0) & (accept | (pace.leap > 1))
         offset, bend = self._as_trial(state.trial)[1], step.change - previous.change
