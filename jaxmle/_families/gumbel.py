@@ -3,6 +3,7 @@
 import math
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,8 +16,10 @@ from jaxmle._core.rows import Rows
 from jaxmle._families import draws
 from jaxmle._families.quantiles import mean_deviation
 from jaxmle._numerics import special
+from jaxmle._numerics.fence import fence
 from jaxmle._numerics.scaling import divide
 
+_REFINEMENTS = 3
 _LOWEST_START = 6
 """How many scales below `loc` a start may leave a row. The density falls as exp(−exp(·))."""
 
@@ -57,7 +60,22 @@ class Gumbel(Distribution):
     def _start(self, rows: Rows) -> Self:
         centre, lowest = rows.mean(rows.x) if self.loc is None else self.loc, rows.x.min()
         spread = mean_deviation(rows, rows.x, centre)
-        model = self._fill(scale=jnp.maximum(spread, (centre - lowest) / _LOWEST_START))
+        least = (centre - lowest) / _LOWEST_START
+
+        def refine(_: int, scale: Array) -> Array:
+            """Newton's step on the profile likelihood, at a fifth of the cost of a general one."""
+            z = (rows.x - lowest) * (1 / scale)
+            tilted = rows.weight * jnp.exp(-z)
+            total, first, second = (jnp.sum(fence(tilted * z**power)) for power in range(3))
+            mean = first / total
+            variance = second / total - mean**2
+            new = (scale * (variance - mean) + (centre - lowest)) / (1 + variance)
+            return jnp.where(new > least, new, scale)
+
+        scale = jnp.maximum(spread, least)
+        if self.loc is None and self.scale is None:
+            scale = jax.lax.fori_loop(0, _REFINEMENTS, refine, scale)
+        model = self._fill(scale=scale)
         # The best loc for that scale.
         heights = rows.sum(jnp.exp((lowest - rows.x) / model.scale)) / rows.weight.sum()
         return model._fill(loc=lowest - model.scale * jnp.log(heights))
