@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
+from jaxmle._core.node import Slot
 from jaxmle._fitting import passes
 from jaxmle._fitting.problem import Outcome, Problem, Settings
 from jaxmle._fitting.updates import Update
@@ -15,6 +16,8 @@ from jaxmle._numerics.fixed_point import Climb, Climber, GiveUp, Step
 from jaxmle._numerics.status import Status
 
 DEFAULT_STEPS = 5000
+_LEAVING, _CLEARANCE = 1.01, 0.1
+"""A probability that grows by this factor in a step is tried at so many rows' worth, or more."""
 
 
 def solve(problem: Problem, start: Any, settings: Settings, accelerate: bool) -> Outcome:
@@ -71,6 +74,19 @@ def as_step(problem: Problem, model: Any, taken: passes.Pass) -> Step:
     return Step(taken.image, value, taken.change, taken.log_likelihood, taken.noise)
 
 
-def _project(problem: Problem, model: Any, near: Any) -> Any:
-    chart, slots = problem.chart(model), near._slots()
-    return chart.with_free(s.domain.project(s.value, slots[i].value) for i, s in chart.free.items())
+def _project(problem: Problem, model: Any, climb: Climb) -> Any:
+    chart, before, after = problem.chart(model), climb.point._slots(), climb.step.image._slots()
+    reach = _CLEARANCE / problem.census.observations
+
+    def valid(slot: Slot, old: Array, new: Array) -> Array:
+        value = _off_edges(slot, old, new, reach) if slot.domain.closed else slot.value
+        return slot.domain.project(value, new)
+
+    return chart.with_free(valid(s, before[i].value, after[i].value) for i, s in chart.free.items())
+
+
+def _off_edges(slot: Slot, old: Array, new: Array, reach: Array) -> Array:
+    """Lift the values that are leaving an edge. Near it they move too little to show a saddle."""
+    low, high = slot.domain.bounds
+    value = jnp.where(new - low > _LEAVING * (old - low), slot.value.clip(low + reach), slot.value)
+    return jnp.where(high - new > _LEAVING * (high - old), value.clip(max=high - reach), value)

@@ -91,7 +91,7 @@ class Climber:
     Args:
         shapes: those of the map's results.
         monotone: whether a plain step is sure to climb. If not, one that falls is halved.
-        project: makes an extrapolated point valid, given a valid one nearby.
+        project: makes an extrapolated point valid, given the climb so far.
     """
 
     def __init__(
@@ -101,7 +101,7 @@ class Climber:
         limits: Limits,
         accelerate: bool,
         monotone: bool,
-        project: Callable[[Any, Any], Any],
+        project: Callable[[Any, Climb], Any],
         give_up: GiveUp | None = None,
     ):
         self._limits, self._accelerate, self._monotone = limits, accelerate, monotone
@@ -126,8 +126,8 @@ class Climber:
         trial = self._as_trial(state.trial)[0]
         if not self._accelerate:
             return trial
-        near = self.best(state).step.image
-        return trees.where(_Pace(*state.pace).leap == 0, trial, self._project(trial, near))
+        projected = self._project(trial, self.best(state))
+        return trees.where(_Pace(*state.pace).leap == 0, trial, projected)
 
     def advance(self, state: _State, trial: Any, step: Step) -> _State:
         """The next state, given the trial and the map there."""
