@@ -133,21 +133,21 @@ def test_binned_rows_lead_to_the_maximum_of_the_rows():
         assert_allclose(shares @ x / shares.sum(1, keepdims=True), normals.loc, atol=2e-6)
 
 
-def test_a_large_fit_crosses_a_plateau():
+def test_barely_distinct_components_never_collapse():
     rng, size = np.random.default_rng(8), 1_000_000
     loc, labels = 1.2 * rng.normal(size=3), rng.choice(3, size)
     scale = rng.uniform(0.7, 1.3, 3)
     x = rng.normal(loc[labels], scale[labels]).astype(np.float32)
-    fit = jm.fit(jm.Mixture(jm.Normal(), 3), x)
+    single = stats.norm(x.mean(dtype=float), x.std(dtype=float)).logpdf(x).sum()
 
-    def log_likelihood(*parameters):
-        weights, loc, scale = (np.asarray(values, float) for values in parameters)
-        return np.log(stats.norm.pdf(x[:, None], loc, scale) @ (weights / weights.sum())).sum()
-
-    normals = fit.model.components
-    assert fit.converged
-    found = log_likelihood(fit.model.weights, normals.loc, normals.scale)
-    assert found > log_likelihood(np.ones(3), loc, scale)
+    for seed in range(11):
+        fit = jm.fit(jm.Mixture(jm.Normal(), 3), x, key=jax.random.key(seed))
+        normals = fit.model.components
+        weights, loc, scale = np.float64([fit.model.weights, normals.loc, normals.scale])
+        found = np.log(stats.norm.pdf(x[:, None], loc, scale) @ weights).sum()
+        assert fit.converged
+        assert found > single
+        assert_allclose(fit.log_likelihood, found, rtol=1e-6)
 
 
 def test_programs_lower_for_accelerators_without_callbacks():

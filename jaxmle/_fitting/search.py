@@ -88,17 +88,24 @@ def _search_samples(
     rough = trees.cast(Limits(_SAMPLE_TOL, steps, float(size)), problem.rows.dtype)  # type: ignore[arg-type]
     even = problem.rows.sample(2 * size)
 
-    def search_again(last: tuple[Array, _State]) -> tuple[Array, _State]:
+    def search_again(last: tuple[Array, _State, Optimum]) -> tuple[Array, _State, Optimum]:
         pilot = trees.take(last[1].ranking, 0)
         sample = lax.cond(
             last[0] > 0, lambda: subsample.enriched(problem, pilot.model, 2 * size), lambda: even
         )
         train, validation = subsample.halves(problem, sample)
         patience = jnp.where(last[0] > 0, _PATIENCE, _PILOT_PATIENCE)
-        return last[0] + 1, _search(train, jobs, rough, solver, patience, validation, pilot)
+        return last[0] + 1, _search(train, jobs, rough, solver, patience, validation, pilot), pilot
 
-    first = jnp.int32(0), _begin(problem.replace(rows=even), _NUM_POLISHED)
-    return lax.while_loop(lambda last: (last[0] < 2) & ~last[1].settled, search_again, first)[1]
+    blank = _begin(problem.replace(rows=even), _NUM_POLISHED)
+    first = jnp.int32(0), blank, trees.take(blank.ranking, 0)
+    _, state, pilot = lax.while_loop(lambda s: (s[0] < 2) & ~s[1].settled, search_again, first)
+    # A long search can fit the sample's noise, and collapse on all rows. The pilot is the reserve.
+    reserve = pilot._replace(score=pilot.score - jnp.inf)
+    both = jax.tree.map(lambda old, one: jnp.concatenate([old, one[None]]), state.ranking, reserve)
+    places = jnp.arange(_NUM_POLISHED + 1)
+    vacant = places == state.ranking.sound.sum()
+    return state._replace(ranking=trees.take(both, jnp.where(vacant & pilot.sound, -1, places)))
 
 
 def _begin(sampled: Problem, places: int) -> _State:
@@ -198,7 +205,7 @@ def _polish(problem: Problem, search: _State, limits: Limits, solver: EM, size: 
 
     def unfinished(state: tuple[Array, Optimum]) -> Array:
         rank, best = state
-        worthwhile = (rank < _NUM_POLISHED) & found.sound[rank] & (close[rank] | ~best.sound)
+        worthwhile = (rank < len(close)) & found.sound[rank] & (close[rank] | ~best.sound)
         return problem.census.valid & ((rank == 0) | worthwhile)
 
     empty = trees.take(Optimum.empty(trees.take(found.model, 0), 1), 0)
