@@ -53,6 +53,7 @@ class Histogram(NamedTuple):
 
 
 def histogram(z: Array, weight: Array) -> Histogram:
+    # Each of the three sums would otherwise work out the bins and offsets again.
     bins = stored(_bin(z).astype(z.dtype)).astype(jnp.int32)
     offset, empty = stored(z - _edges(bins, z.dtype)), jnp.zeros(len(_BINS), z.dtype)
     terms = weight, weight * offset, weight * offset * offset

@@ -52,8 +52,17 @@ class Optimum(NamedTuple):
         is_new = ~jnp.any(jnp.abs(self.score - new.score) <= margin)
         rank = jnp.arange(len(self.score))
         place = jnp.where(is_new, jnp.sum(self.score > new.score), len(rank))
-        both = jax.tree.map(lambda old, one: jnp.concatenate([old, one[None]]), self, new)
-        return trees.take(both, jnp.where(rank == place, len(rank), rank - (rank > place)))
+        order = jnp.where(rank == place, len(rank), rank - (rank > place))
+        return trees.take(self._followed_by(new), order)
+
+    def with_reserve(self, reserve: "Optimum") -> "Optimum":
+        """The ranking with one more place, and `reserve` scored last, after the sound entries."""
+        both = self._followed_by(reserve._replace(score=reserve.score - jnp.inf))
+        rank = jnp.arange(len(both.score))
+        return trees.take(both, jnp.where((rank == self.sound.sum()) & reserve.sound, -1, rank))
+
+    def _followed_by(self, new: "Optimum") -> "Optimum":
+        return jax.tree.map(lambda old, one: jnp.concatenate([old, one[None]]), self, new)
 
 
 def same_optimum(value: Array, limits: Limits) -> Array:

@@ -101,11 +101,7 @@ def _search_samples(
     first = jnp.int32(0), blank, trees.take(blank.ranking, 0)
     _, state, pilot = lax.while_loop(lambda s: (s[0] < 2) & ~s[1].settled, search_again, first)
     # A long search can fit the sample's noise, and collapse on all rows. The pilot is the reserve.
-    reserve = pilot._replace(score=pilot.score - jnp.inf)
-    both = jax.tree.map(lambda old, one: jnp.concatenate([old, one[None]]), state.ranking, reserve)
-    places = jnp.arange(_NUM_POLISHED + 1)
-    vacant = places == state.ranking.sound.sum()
-    return state._replace(ranking=trees.take(both, jnp.where(vacant & pilot.sound, -1, places)))
+    return state._replace(ranking=state.ranking.with_reserve(pilot))
 
 
 def _begin(sampled: Problem, places: int) -> _State:
